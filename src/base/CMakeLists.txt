@@ -1,0 +1,3 @@
+godwit_layer(base
+  SOURCES memory.c status.c
+  USES Threads::Threads m)

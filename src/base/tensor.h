@@ -1,0 +1,40 @@
+/* Element types and views. A view owns nothing, and its strides count elements. */
+#pragma once
+
+#include "base/common.h"
+
+#include <godwit/types.h>
+
+GW_BEGIN_C
+
+GW_INLINE int gw_dtype_size(gw_dtype dtype)
+{
+    return dtype == GW_F32 ? 4 : dtype == GW_E4M3 ? 1 : 2;
+}
+
+const char *gw_dtype_name(gw_dtype dtype); /* "fp16" */
+
+/* Between FP32 and F32, F16 or BF16, on the host. Stored elements may be unaligned; rounding is to nearest even. */
+void gw_widen(float *out, const void *stored, gw_dtype dtype, size_t count);
+void gw_narrow(void *stored, gw_dtype dtype, const float *in, size_t count);
+
+/* Rows of contiguous elements, on some device. NULL data means that an optional operand is absent. */
+typedef struct gw_matrix {
+    void *data;
+    int64_t stride;
+    gw_dtype dtype;
+} gw_matrix;
+
+GW_INLINE void *gw_matrix_at(gw_matrix matrix, int64_t row, int64_t column)
+{
+    return (char *)matrix.data + (row * matrix.stride + column) * gw_dtype_size(matrix.dtype);
+}
+
+/* A vector or matrix of a checkpoint: contiguous, in host memory, as stored. A vector has one row. */
+typedef struct gw_tensor {
+    const void *data;
+    int64_t rows, columns;
+    gw_dtype dtype;
+} gw_tensor;
+
+GW_END_C

@@ -1,0 +1,12 @@
+/* The launchers of the CUDA kernels. Each expects a problem that its row in ops/ has accepted. */
+#pragma once
+
+#include "problem/problem.h"
+
+GW_BEGIN_C
+
+gw_kernel_fn gw_gemm_sm90_dense, gw_gemm_sm90_split, gw_gemm_sm90_tf32x3, gw_gemm_cuda_simt;
+gw_kernel_fn gw_attention_sm90, gw_attention_mma_tf32x3, gw_attention_cuda_simt;
+gw_kernel_fn gw_norm_cuda, gw_embedding_cuda, gw_pool_cuda, gw_elementwise_cuda;
+
+GW_END_C

@@ -1,0 +1,60 @@
+/* A model's ops, recorded once for every batch size and backend.
+ *
+ * Recording keeps its first failure and ignores what follows, so the caller checks once, at gw_graph_finish(). That
+ * call fuses the ops and puts the weights on the device; the graph is immutable afterwards, and threads may share it.
+ * Weight structs are copied, but the bytes behind their tensors must last as long as the graph. */
+#pragma once
+
+#include "problem/problem.h"
+
+typedef struct gw_graph gw_graph;
+
+/* A matrix with a row for each token or, after pooling, for each sequence. Rows of tokens have the graph's type; rows
+ * of sequences, and the weights that act on them, are FP32. */
+typedef struct gw_value {
+    int32_t node;
+} gw_value;
+
+/* What a batch supplies for each token. */
+typedef enum gw_index { GW_TOKEN_IDS, GW_POSITIONS, GW_TYPE_IDS, GW_INDICES } gw_index;
+
+typedef enum gw_output { GW_HIDDEN_STATES, GW_EMBEDDINGS, GW_LOGITS, GW_OUTPUTS } gw_output;
+
+enum { GW_MAX_LINEAR_PARTS = 3 };
+
+/* Parts are stacked along the output, as Q, K and V are. Weights are [out, in]; a bias with NULL data is absent. */
+typedef struct gw_linear_weights {
+    int32_t parts;
+    gw_tensor weight[GW_MAX_LINEAR_PARTS], bias[GW_MAX_LINEAR_PARTS];
+} gw_linear_weights;
+
+typedef struct gw_norm_weights {
+    gw_tensor gain, shift;
+    float epsilon;
+} gw_norm_weights;
+
+/* The device is copied. */
+gw_status gw_graph_create(const gw_device *device, gw_dtype dtype, gw_graph **out, gw_error *err);
+void gw_graph_destroy(gw_graph *graph);
+
+gw_value gw_lookup(gw_graph *graph, const gw_tensor *table, gw_index index);
+gw_value gw_add(gw_graph *graph, gw_value a, gw_value b);
+gw_value gw_layer_norm(gw_graph *graph, gw_value x, const gw_norm_weights *weights);
+gw_value gw_linear(gw_graph *graph, gw_value x, const gw_linear_weights *weights);
+gw_value gw_activate(gw_graph *graph, gw_value x, gw_activation activation);
+/* `qkv` holds all heads of Q, then of K, then of V. */
+gw_value gw_self_attention(gw_graph *graph, gw_value qkv, int32_t heads, float scale, bool causal);
+gw_value gw_pool_tokens(gw_graph *graph, gw_value x, const gw_pooling *modes, int32_t mode_count, bool skip_prompt);
+gw_value gw_unit_length(gw_graph *graph, gw_value x);
+
+int64_t gw_value_width(const gw_graph *graph, gw_value value);
+
+/* A run computes one output, and only the ops that it needs. */
+void gw_graph_set_output(gw_graph *graph, gw_output output, gw_value value);
+
+/* `threads` prepare the weights; 0 asks for the default. */
+gw_status gw_graph_finish(gw_graph *graph, int threads, gw_error *err);
+
+/* 0 for an output that was not set. */
+int64_t gw_graph_output_width(const gw_graph *graph, gw_output output);
+int64_t gw_graph_weight_bytes(const gw_graph *graph);

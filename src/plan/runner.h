@@ -1,0 +1,33 @@
+/* Runs a finished graph on packed batches. A runner owns a stream, the activation memory and a bounded cache of
+ * plans, one for each bucket of sizes that it has met. One thread at a time may use it. */
+#pragma once
+
+#include "plan/graph.h"
+
+#include <godwit/model.h>
+
+typedef struct gw_runner gw_runner;
+
+/* In host memory. The caller has checked every index against its table, and no sequence is empty. */
+typedef struct gw_batch {
+    int32_t sequences;
+    const int32_t *offsets;             /* [sequences + 1], from 0 */
+    const int32_t *indices[GW_INDICES]; /* each [offsets[sequences]]; NULL: zeros */
+    int32_t prompt_tokens;              /* what pooling with skip_prompt leaves out */
+} gw_batch;
+
+gw_status gw_runner_create(const gw_graph *graph, gw_runner **out, gw_error *err);
+void gw_runner_destroy(gw_runner *runner);
+
+/* Copies the batch and starts it. On a GPU this returns at once, so the caller can prepare the next batch. */
+gw_status gw_runner_start(gw_runner *runner, gw_output output, const gw_batch *batch, gw_error *err);
+
+/* Waits for the started batch, and writes its output's rows to host memory, contiguous. NULL discards them. */
+gw_status gw_runner_collect(gw_runner *runner, float *out, gw_error *err);
+
+int64_t gw_runner_plans_built(const gw_runner *runner);
+int64_t gw_runner_activation_bytes(const gw_runner *runner);
+
+/* Reports every row of every step's kernel table for a batch of this size. Runs nothing. */
+gw_status gw_graph_explain(const gw_graph *graph, gw_output output, int64_t sequences, int64_t tokens,
+                           gw_kernel_report_fn report, void *user, gw_error *err);
