@@ -1,0 +1,174 @@
+#include "formats/json.h"
+
+#include "formats/file.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+
+const char *gw_json_type_name(json_type type)
+{
+    static const char *const names[] = {
+        [json_type_null] = "null",          [json_type_boolean] = "true or false", [json_type_double] = "a number",
+        [json_type_int] = "a whole number", [json_type_object] = "an object",      [json_type_array] = "a list",
+        [json_type_string] = "a string",
+    };
+    return names[type];
+}
+
+static size_t line_at(const char *text, size_t offset)
+{
+    size_t line = 1;
+    for (size_t i = 0; i < offset; i++)
+        line += text[i] == '\n';
+    return line;
+}
+
+static bool starts_with(const char *text, size_t size, const char *opening)
+{
+    return size >= strlen(opening) && memcmp(text, opening, strlen(opening)) == 0;
+}
+
+static gw_status run_tokener(json_tokener *tokener, const char *text, size_t size, json_object **out, gw_error *err)
+{
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+    *out = json_tokener_parse_ex(tokener, text, (int)size);
+    size_t end = json_tokener_get_parse_end(tokener);
+    /* A bare number or literal has no closing character of its own. */
+    if (json_tokener_get_error(tokener) == json_tokener_continue)
+        *out = json_tokener_parse_ex(tokener, " ", 1);
+    enum json_tokener_error error = json_tokener_get_error(tokener);
+    if (error == json_tokener_success && end == size)
+        return GW_OK;
+    size_t line = line_at(text, end < size ? end : size);
+    if (error == json_tokener_continue)
+        return GW_FAIL(err, GW_BAD_FILE, "line %zu: the JSON ends too soon, as if it were cut off", line);
+    if (error == json_tokener_error_depth)
+        return GW_FAIL(err, GW_BAD_FILE, "line %zu: the JSON is nested more than %d deep", line, GW_JSON_MAX_DEPTH);
+    return GW_FAIL(err, GW_BAD_FILE, "line %zu: not valid JSON: %s", line,
+                   error == json_tokener_success ? "text after the end" : json_tokener_error_desc(error));
+}
+
+static gw_status parse(const char *text, size_t size, json_type type, json_object **out, gw_error *err)
+{
+    if (starts_with(text, size, "\xEF\xBB\xBF")) {
+        text += 3;
+        size -= 3;
+    }
+    if (starts_with(text, size, "\xFF\xFE") || starts_with(text, size, "\xFE\xFF"))
+        return GW_FAIL(err, GW_BAD_FILE, "is UTF-16; save it as UTF-8");
+    if (size == 0)
+        return GW_FAIL(err, GW_BAD_FILE, "is empty, where JSON is needed");
+    if (size >= INT_MAX)
+        return GW_FAIL(err, GW_BAD_FILE, "has %zu bytes, and the limit for JSON is 2 GiB", size);
+    json_tokener *tokener = json_tokener_new_ex(GW_JSON_MAX_DEPTH);
+    if (!tokener)
+        return GW_OUT_OF_MEMORY(err);
+    gw_status status = run_tokener(tokener, text, size, out, err);
+    json_tokener_free(tokener);
+    if (status == GW_OK && !json_object_is_type(*out, type))
+        return GW_FAIL(err, GW_BAD_FILE, "holds %s, where %s is needed", gw_json_type_name(json_object_get_type(*out)),
+                       gw_json_type_name(type));
+    return status;
+}
+
+gw_status gw_json_parse(const char *text, size_t size, const char *name, json_type type, json_object **out,
+                        gw_error *err)
+{
+    *out = NULL;
+    gw_status status = parse(text, size, type, out, err);
+    if (status != GW_OK) {
+        json_object_put(*out);
+        *out = NULL;
+        if (name)
+            gw_error_prefix(err, "%s", name);
+    }
+    return status;
+}
+
+gw_status gw_json_load(const char *path, size_t max_bytes, json_type type, json_object **out, gw_error *err)
+{
+    *out = NULL;
+    gw_file file;
+    GW_TRY(gw_file_read(path, max_bytes, &file, err));
+    gw_status status = gw_json_parse(file.data, file.size, path, type, out, err);
+    gw_file_close(&file);
+    return status;
+}
+
+json_object *gw_json_member(const json_object *object, const char *key)
+{
+    json_object *member = NULL;
+    return json_object_object_get_ex(object, key, &member) ? member : NULL;
+}
+
+gw_status gw_json_get(const json_object *object, const char *key, gw_presence presence, json_type type,
+                      json_object **out, gw_error *err)
+{
+    json_object *member = gw_json_member(object, key);
+    if (!member)
+        return presence == GW_REQUIRED ? GW_FAIL(err, GW_BAD_FILE, "\"%s\" is missing", key) : GW_OK;
+    json_type found = json_object_get_type(member);
+    if (found != type && !(found == json_type_int && type == json_type_double))
+        return GW_FAIL(err, GW_BAD_FILE, "\"%s\" is %s, where %s is needed", key, gw_json_type_name(found),
+                       gw_json_type_name(type));
+    *out = member;
+    return GW_OK;
+}
+
+gw_status gw_json_get_bool(const json_object *object, const char *key, gw_presence presence, bool *out, gw_error *err)
+{
+    json_object *member = NULL;
+    GW_TRY(gw_json_get(object, key, presence, json_type_boolean, &member, err));
+    if (member)
+        *out = json_object_get_boolean(member);
+    return GW_OK;
+}
+
+gw_status gw_json_get_string(const json_object *object, const char *key, gw_presence presence, const char **out,
+                             gw_error *err)
+{
+    json_object *member = NULL;
+    GW_TRY(gw_json_get(object, key, presence, json_type_string, &member, err));
+    if (!member)
+        return GW_OK;
+    const char *text = json_object_get_string(member);
+    if (strlen(text) != (size_t)json_object_get_string_len(member))
+        return GW_FAIL(err, GW_BAD_FILE, "\"%s\" holds a NUL character", key);
+    *out = text;
+    return GW_OK;
+}
+
+gw_status gw_json_get_int(const json_object *object, const char *key, gw_presence presence, int64_t lowest,
+                          int64_t highest, int64_t *out, gw_error *err)
+{
+    json_object *member = NULL;
+    GW_TRY(gw_json_get(object, key, presence, json_type_int, &member, err));
+    if (!member)
+        return GW_OK;
+    int64_t value = json_object_get_int64(member);
+    if (value < lowest || value > highest)
+        return GW_FAIL(err, GW_BAD_FILE, "\"%s\" is %" PRId64 ", and must be from %" PRId64 " to %" PRId64, key, value,
+                       lowest, highest);
+    *out = value;
+    return GW_OK;
+}
+
+gw_status gw_json_get_int32(const json_object *object, const char *key, gw_presence presence, int32_t lowest,
+                            int32_t highest, int32_t *out, gw_error *err)
+{
+    int64_t value = presence == GW_OPTIONAL ? *out : 0;
+    GW_TRY(gw_json_get_int(object, key, presence, lowest, highest, &value, err));
+    *out = (int32_t)value;
+    return GW_OK;
+}
+
+gw_status gw_json_get_number(const json_object *object, const char *key, gw_presence presence, double *out,
+                             gw_error *err)
+{
+    json_object *member = NULL;
+    GW_TRY(gw_json_get(object, key, presence, json_type_double, &member, err));
+    if (member)
+        *out = json_object_get_double(member);
+    return GW_OK;
+}
