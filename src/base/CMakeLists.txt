@@ -1,3 +1,11 @@
 godwit_layer(base
   SOURCES memory.c status.c
   USES Threads::Threads m)
+
+target_sources(godwit_base PRIVATE device.c device_stream.c)
+if(GODWIT_WITH_CUDA)
+  target_sources(godwit_base PRIVATE device_cuda.c)
+  target_link_libraries(godwit_base PUBLIC CUDA::cudart_static)
+else()
+  target_sources(godwit_base PRIVATE device_no_cuda.c)
+endif()

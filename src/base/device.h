@@ -38,6 +38,9 @@ void gw_device_free(const gw_device *device, void *block);
 gw_status gw_mapped_alloc(const gw_device *device, size_t bytes, void **out, gw_error *err);
 void gw_mapped_free(const gw_device *device, void *block);
 
+/* Whether an environment variable is set to 0. */
+bool gw_switched_off(const char *variable);
+
 /* Where kernels run. On a CPU they have finished when their call returns. */
 typedef struct gw_stream {
     const gw_device *device;

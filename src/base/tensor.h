@@ -35,6 +35,7 @@ typedef struct gw_tensor {
     const void *data;
     int64_t rows, columns;
     gw_dtype dtype;
+    bool mapped; /* in a read-only mapping of a file, so its pages may be dropped and will be read again */
 } gw_tensor;
 
 GW_END_C

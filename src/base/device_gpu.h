@@ -1,0 +1,27 @@
+/* The GPU half of device.h: device_cuda.c in a build with CUDA, and device_no_cuda.c in one without. */
+#pragma once
+
+#include "base/device.h"
+
+typedef struct gw_gpu_census {
+    int count;          /* GPUs that the driver shows, usable or not */
+    bool driver_failed; /* there is a driver, and it refused us */
+    gw_error why_none;
+} gw_gpu_census;
+
+/* Taken once a process. */
+const gw_gpu_census *gw_gpu_take_census(void);
+
+/* `index` is below the census's count. Fails for a GPU that we have no kernels for. */
+gw_status gw_gpu_describe(int index, gw_device *out, gw_error *err);
+
+gw_status gw_gpu_alloc(int index, size_t bytes, bool mapped, void **out, gw_error *err);
+void gw_gpu_free(int index, void *block, bool mapped);
+
+gw_status gw_gpu_stream_create(int index, void **out, gw_error *err);
+void gw_gpu_stream_destroy(int index, void *stream);
+gw_status gw_gpu_stream_wait(int index, void *stream, gw_error *err);
+gw_status gw_gpu_stream_copy(int index, void *stream, void *to, const void *from, size_t bytes, gw_error *err);
+
+int gw_gpu_enter(int index);
+void gw_gpu_leave(int previous);
