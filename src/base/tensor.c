@@ -1,0 +1,157 @@
+#include "base/tensor.h"
+
+#include <string.h>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+const char *gw_dtype_name(gw_dtype dtype)
+{
+    switch (dtype) {
+    case GW_DTYPE_AUTO:
+        return "auto";
+    case GW_F32:
+        return "fp32";
+    case GW_F16:
+        return "fp16";
+    case GW_BF16:
+        return "bf16";
+    case GW_E4M3:
+        return "e4m3";
+    }
+    return "unknown";
+}
+
+/* The bits of FP32 magnitudes. */
+enum {
+    F32_INFINITY = 0x7f800000,
+    F32_QUIET = 0x00400000,
+    F16_REBIAS = (127 - 15) << 23,
+    F16_LEAST_NORMAL = (127 - 14) << 23,
+    F16_OVERFLOW = 0x477ff000 /* 65520, the first to round to infinity */
+};
+
+static uint32_t bits_of(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static float float_of(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* In both directions a NaN becomes quiet and keeps the top of its payload, as with F16C. */
+static float widen_f16(uint16_t half)
+{
+    uint32_t sign = (uint32_t)(half & 0x8000) << 16, magnitude = half & 0x7fffU;
+    if (magnitude < 0x0400)
+        return float_of(sign | bits_of((float)magnitude * 0x1p-24f));
+    if (magnitude < 0x7c00)
+        return float_of(sign | ((magnitude << 13) + F16_REBIAS));
+    return float_of(sign | F32_INFINITY | magnitude << 13 | (magnitude > 0x7c00 ? F32_QUIET : 0));
+}
+
+static uint32_t shift_to_nearest_even(uint32_t bits, int shift)
+{
+    return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
+}
+
+static uint16_t narrow_f16(float value)
+{
+    uint32_t sign = bits_of(value) >> 16 & 0x8000, magnitude = bits_of(value) & 0x7fffffff;
+    if (magnitude > F32_INFINITY)
+        return (uint16_t)(sign | 0x7e00 | (magnitude >> 13 & 0x3ff));
+    if (magnitude >= F16_OVERFLOW)
+        return (uint16_t)(sign | 0x7c00);
+    if (magnitude >= F16_LEAST_NORMAL)
+        return (uint16_t)(sign | shift_to_nearest_even(magnitude - F16_REBIAS, 13));
+    /* Floats just above 0.5 are 2^-24 apart, as subnormal halves are, so the addition does the rounding. */
+    return (uint16_t)(sign | (bits_of(float_of(magnitude) + 0.5f) - bits_of(0.5f)));
+}
+
+static float widen_bf16(uint16_t half)
+{
+    return float_of((uint32_t)half << 16);
+}
+
+static uint16_t narrow_bf16(float value)
+{
+    uint32_t bits = bits_of(value);
+    bool is_nan = (bits & 0x7fffffff) > F32_INFINITY;
+    return (uint16_t)(is_nan ? (bits | F32_QUIET) >> 16 : shift_to_nearest_even(bits, 16));
+}
+
+static uint16_t load_half(const void *stored, size_t index)
+{
+    uint16_t half;
+    memcpy(&half, (const char *)stored + index * sizeof half, sizeof half);
+    return half;
+}
+
+static void store_half(void *stored, size_t index, uint16_t half)
+{
+    memcpy((char *)stored + index * sizeof half, &half, sizeof half);
+}
+
+#ifdef __x86_64__
+/* Both convert whole groups of eight, and return how many elements that was. */
+__attribute__((target("f16c"))) static size_t widen_with_f16c(float *out, const char *stored, size_t count)
+{
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8)
+        _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)(stored + 2 * i))));
+    return i;
+}
+
+__attribute__((target("f16c"))) static size_t narrow_with_f16c(char *stored, const float *in, size_t count)
+{
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT);
+        _mm_storeu_si128((__m128i_u *)(stored + 2 * i), halves);
+    }
+    return i;
+}
+#endif
+
+void gw_widen(float *out, const void *stored, gw_dtype dtype, size_t count)
+{
+    size_t i = 0;
+    if (dtype == GW_F16) {
+#ifdef __x86_64__
+        if (__builtin_cpu_supports("f16c"))
+            i = widen_with_f16c(out, stored, count);
+#endif
+        for (; i < count; i++)
+            out[i] = widen_f16(load_half(stored, i));
+    } else if (dtype == GW_BF16) {
+        for (; i < count; i++)
+            out[i] = widen_bf16(load_half(stored, i));
+    } else if (count > 0) {
+        memmove(out, stored, count * sizeof *out);
+    }
+}
+
+void gw_narrow(void *stored, gw_dtype dtype, const float *in, size_t count)
+{
+    size_t i = 0;
+    if (dtype == GW_F16) {
+#ifdef __x86_64__
+        if (__builtin_cpu_supports("f16c"))
+            i = narrow_with_f16c(stored, in, count);
+#endif
+        for (; i < count; i++)
+            store_half(stored, i, narrow_f16(in[i]));
+    } else if (dtype == GW_BF16) {
+        for (; i < count; i++)
+            store_half(stored, i, narrow_bf16(in[i]));
+    } else if (count > 0) {
+        memmove(stored, in, count * sizeof *in);
+    }
+}

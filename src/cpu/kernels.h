@@ -1,0 +1,37 @@
+/* The CPU kernels. Each expects a problem that its row in ops/ has accepted, allocates nothing and cannot fail.
+ *
+ * A workspace is aligned to 64 bytes. It is sized for device->processors threads, and the stream's pool has no more.
+ * No result depends on the number of threads. */
+#pragma once
+
+#include "problem/problem.h"
+
+typedef size_t gw_workspace_fn(const gw_device *device, const gw_problem *problem);
+
+/* The specification of each op. They take every valid problem in F32, F16 and BF16, mixed freely, at any stride and
+ * alignment. Only the GEMM reads its tactic: tile_n, for y_moments. The elementwise kernel needs no workspace. */
+gw_kernel_fn gw_gemm_cpu_plain, gw_attention_cpu_plain, gw_norm_cpu_plain, gw_embedding_cpu_plain, gw_pool_cpu_plain,
+    gw_elementwise_cpu_plain;
+gw_workspace_fn gw_gemm_cpu_plain_workspace, gw_attention_cpu_plain_workspace, gw_norm_cpu_plain_workspace,
+    gw_embedding_cpu_plain_workspace, gw_pool_cpu_plain_workspace;
+
+/* The vector kernels are built only where this is 1. Each needs the gw_cpu_level in its name, takes operands at any
+ * stride that are aligned to their element, and has no tactics. */
+#ifdef __x86_64__
+#define GW_WITH_X86 1
+#else
+#define GW_WITH_X86 0
+#endif
+
+/* Need FP32 x, w and y; w in GW_WEIGHT_PANELS; and no x_moments, residual_moments or y_moments.
+ * They take any m, n and k, live rows, a bias, every activation and a residual. */
+gw_kernel_fn gw_gemm_cpu_avx2, gw_gemm_cpu_avx512;
+gw_workspace_fn gw_gemm_cpu_avx2_workspace, gw_gemm_cpu_avx512_workspace;
+
+/* Need FP32 and a head size of at most GW_CPU_MAX_HEAD_SIZE. They take any lengths and scale, causal or not. */
+enum { GW_CPU_MAX_HEAD_SIZE = 256 };
+gw_kernel_fn gw_attention_cpu_avx2, gw_attention_cpu_avx512;
+gw_workspace_fn gw_attention_cpu_avx2_workspace, gw_attention_cpu_avx512_workspace;
+
+/* Need FP32 x and y, and GW_LAYER_NORM. They take any width and live rows, and need no workspace. */
+gw_kernel_fn gw_norm_cpu_avx2, gw_norm_cpu_avx512;

@@ -1,0 +1,32 @@
+#include "cpu/kernels.h"
+#include "cpu/plain/rows.h"
+#include "cpu/tasks.h"
+
+static void embed_token(const gw_call *call, int64_t token, float *scratch)
+{
+    const gw_embedding_problem *embedding = &call->problem.embedding;
+    int64_t width = embedding->width;
+    float *sums = scratch, *entry = scratch + width;
+    gw_row_fill(sums, 0, width);
+    for (int i = 0; i < embedding->lookups; i++) {
+        gw_row_load(entry, embedding->tables[i], embedding->indices[i][token], 0, width);
+        gw_row_add(sums, 1, entry, width);
+    }
+    if (embedding->norm.gain)
+        gw_row_layer_norm(sums, embedding->norm, width);
+    gw_row_store(embedding->y, token, 0, sums, width);
+}
+
+size_t gw_embedding_cpu_plain_workspace(const gw_device *device, const gw_problem *problem)
+{
+    return gw_scratch_bytes(device, 2 * problem->embedding.width);
+}
+
+gw_status gw_embedding_cpu_plain(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    (void)err;
+    const gw_embedding_problem *embedding = &call->problem.embedding;
+    int64_t rows = gw_live_rows(embedding->rows, embedding->live_rows), width = embedding->width;
+    gw_run_items(stream, call, (gw_items){embed_token, rows, embedding->lookups * width, 2 * width});
+    return GW_OK;
+}
