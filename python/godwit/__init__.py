@@ -1,0 +1,43 @@
+"""Runs Hugging Face transformer models on Godwit's kernels.
+
+with godwit.load("sentence-transformers/all-MiniLM-L6-v2") as model:
+    vectors = model.embed(["A godwit flies south.", "It does not land on the way."])
+"""
+
+from ._devices import Device, devices
+from ._errors import (
+    CancelledError,
+    DeviceError,
+    Error,
+    FileError,
+    GodwitWarning,
+    InvalidError,
+    NetworkError,
+    OutOfMemoryError,
+    TruncationWarning,
+    UnsupportedError,
+)
+from ._inputs import Encoding
+from ._model import Model, load
+from ._tokenizer import Tokenizer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CancelledError",
+    "Device",
+    "DeviceError",
+    "Encoding",
+    "Error",
+    "FileError",
+    "GodwitWarning",
+    "InvalidError",
+    "Model",
+    "NetworkError",
+    "OutOfMemoryError",
+    "Tokenizer",
+    "TruncationWarning",
+    "UnsupportedError",
+    "devices",
+    "load",
+]

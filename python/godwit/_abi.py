@@ -1,0 +1,161 @@
+"""The structs and functions of include/godwit, as ctypes sees them."""
+
+from ctypes import CFUNCTYPE, POINTER, Structure, c_char, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
+from typing import Any
+
+DTYPES = {"auto": 0, "fp32": 1, "fp16": 2, "bf16": 3, "fp8": 4}
+
+CancelFn = CFUNCTYPE(c_int, c_void_p)
+WarningFn = CFUNCTYPE(None, c_void_p, c_char_p)
+DownloadProgressFn = CFUNCTYPE(None, c_void_p, c_char_p, c_int64, c_int64)
+
+
+class Reason(Structure):
+    """gw_error."""
+
+    _fields_ = (("reason", c_char * 1024),)
+
+
+class DeviceInfo(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char * 16),
+        ("description", c_char * 128),
+        ("memory_bytes", c_int64),
+        ("compute_capability", c_int32),
+        ("processors", c_int32),
+    )
+
+
+class EncodeDesc(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("text", c_char_p),
+        ("text_size", c_size_t),
+        ("pair", c_char_p),
+        ("pair_size", c_size_t),
+        ("max_tokens", c_int64),
+        ("special_tokens", c_int32),
+        ("lowercase", c_int32),
+    )
+
+
+class ModelDesc(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", c_char_p),
+        ("dtype", c_int),
+        ("threads", c_int32),
+        ("warning", WarningFn),
+        ("user", c_void_p),
+    )
+
+
+class ModelInfo(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("family", c_char_p),
+        ("device", c_char_p),
+        ("parameters", c_int64),
+        ("weight_bytes", c_int64),
+        ("dtype", c_int),
+        ("layers", c_int32),
+        ("hidden_size", c_int32),
+        ("vocabulary_size", c_int32),
+        ("embedding_size", c_int32),
+        ("labels", c_int32),
+        ("max_tokens", c_int32),
+        ("max_embed_tokens", c_int32),
+        ("multi_label", c_int32),
+        ("threads", c_int32),
+    )
+
+
+class SessionStats(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("inputs", c_int64),
+        ("truncated_inputs", c_int64),
+        ("tokens", c_int64),
+        ("batches", c_int64),
+        ("plans_built", c_int64),
+        ("activation_bytes", c_int64),
+    )
+
+
+class Input(Structure):
+    _fields_ = (
+        ("text", c_void_p),
+        ("text_size", c_size_t),
+        ("pair", c_void_p),
+        ("pair_size", c_size_t),
+        ("ids", c_void_p),
+        ("type_ids", c_void_p),
+        ("id_count", c_size_t),
+    )
+
+
+class Request(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("inputs", c_void_p),
+        ("count", c_size_t),
+        ("prompt", c_char_p),
+        ("prompt_name", c_char_p),
+        ("max_tokens", c_int64),
+        ("progress", c_void_p),
+        ("cancel", CancelFn),
+        ("user", c_void_p),
+    )
+
+
+class HubDesc(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("revision", c_char_p),
+        ("tokenizer_only", c_int32),
+        ("refresh", c_int32),
+        ("progress", DownloadProgressFn),
+        ("cancel", CancelFn),
+        ("warning", WarningFn),
+        ("user", c_void_p),
+    )
+
+
+_OUT = POINTER(c_void_p)
+_REASON = POINTER(Reason)
+_RUN = (POINTER(Request), c_void_p, c_size_t, _REASON)
+
+# The result's type, then the arguments'.
+PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "gw_gpu_count": (c_int32, _REASON),
+    "gw_device_describe": (c_int, c_char_p, POINTER(DeviceInfo), _REASON),
+    "gw_tokenizer_open": (c_int, c_char_p, _OUT, _REASON),
+    "gw_tokenizer_close": (None, c_void_p),
+    "gw_tokens_create": (c_int, _OUT, _REASON),
+    "gw_tokens_destroy": (None, c_void_p),
+    "gw_tokens_count": (c_size_t, c_void_p),
+    "gw_tokens_ids": (POINTER(c_int32), c_void_p),
+    "gw_tokens_type_ids": (POINTER(c_int32), c_void_p),
+    "gw_tokens_truncated": (c_int, c_void_p),
+    "gw_encode_desc_init": (None, POINTER(EncodeDesc), c_size_t),
+    "gw_tokenizer_encode": (c_int, c_void_p, POINTER(EncodeDesc), c_void_p, _REASON),
+    "gw_tokenizer_decode": (c_int, c_void_p, c_void_p, c_size_t, c_int, _OUT, POINTER(c_size_t), _REASON),
+    "gw_text_free": (None, c_void_p),
+    "gw_model_desc_init": (None, POINTER(ModelDesc), c_size_t),
+    "gw_model_open": (c_int, c_char_p, POINTER(ModelDesc), _OUT, _REASON),
+    "gw_model_close": (None, c_void_p),
+    "gw_model_describe": (None, c_void_p, POINTER(ModelInfo)),
+    "gw_model_label": (c_char_p, c_void_p, c_int32),
+    "gw_model_tokenizer": (c_void_p, c_void_p),
+    "gw_session_create": (c_int, c_void_p, c_void_p, _OUT, _REASON),
+    "gw_session_destroy": (None, c_void_p),
+    "gw_session_describe": (None, c_void_p, POINTER(SessionStats)),
+    "gw_request_init": (None, POINTER(Request), c_size_t),
+    "gw_embed": (c_int, c_void_p, *_RUN),
+    "gw_classify": (c_int, c_void_p, *_RUN),
+    "gw_rerank": (c_int, c_void_p, c_void_p, *_RUN),
+    "gw_hidden_states": (c_int, c_void_p, *_RUN),
+    "gw_hub_desc_init": (None, POINTER(HubDesc), c_size_t),
+    "gw_hub_resolve": (c_int, c_char_p, POINTER(HubDesc), c_char_p, c_size_t, _REASON),
+}

@@ -1,0 +1,78 @@
+"""Turns a hub name into a folder, through libgodwit-io."""
+
+import ctypes
+import os
+import shutil
+import sys
+import threading
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+from . import _abi
+from ._errors import FileError, GodwitWarning, InvalidError
+from ._library import call, io, text_of
+
+_PATH_MAX = 4096
+_BAR_WIDTH = 24
+_REDRAW_SECONDS = 0.1
+
+
+class _ProgressBar:
+    def __init__(self) -> None:
+        self._drawn_at: float | None = None
+
+    def draw(self, _user: object, file: bytes, done: int, total: int) -> None:
+        now = time.monotonic()
+        if self._drawn_at is not None and now - self._drawn_at < _REDRAW_SECONDS:
+            return
+        self._drawn_at = now
+        line = f"{text_of(file)}  {done / 1e6:.1f} MB"
+        if total > 0:
+            line += f" of {total / 1e6:.1f}  [{'#' * (_BAR_WIDTH * done // total):{_BAR_WIDTH}}]"
+        print(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def erase(self) -> None:
+        if self._drawn_at is not None:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _fetch(name: bytes, tokenizer_only: bool) -> bytes:
+    stop = threading.Event()
+    messages: list[bytes] = []
+    bar = _ProgressBar()
+    desc = _abi.HubDesc()
+    io.gw_hub_desc_init(desc, ctypes.sizeof(desc))
+    desc.tokenizer_only = tokenizer_only
+    desc.cancel = _abi.CancelFn(lambda _user: stop.is_set())
+    desc.warning = _abi.WarningFn(lambda _user, message: messages.append(message))
+    if sys.stderr is not None and sys.stderr.isatty():
+        desc.progress = _abi.DownloadProgressFn(bar.draw)
+
+    folder = ctypes.create_string_buffer(_PATH_MAX)
+    # On this thread, Ctrl-C would be raised inside a callback, where ctypes swallows it.
+    with ThreadPoolExecutor(1) as worker:
+        download = worker.submit(call, io.gw_hub_resolve, name, desc, folder, len(folder))
+        download.add_done_callback(lambda _download: bar.erase())
+        try:
+            download.result()
+        finally:
+            stop.set()
+    for message in messages:
+        warnings.warn(text_of(message), GodwitWarning, stacklevel=4)
+    return folder.value
+
+
+def resolve(model: "str | os.PathLike[str]", *, tokenizer_only: bool = False) -> bytes:
+    """A path stands for itself; any other string is a name on the hub."""
+    try:
+        path = os.fsencode(model)
+    except (TypeError, UnicodeEncodeError):
+        raise InvalidError(f"expected a folder or a hub name, not {model!r}") from None
+    if b"\0" in path:
+        raise InvalidError(f"{model!r} holds a NUL character")
+    if os.path.exists(path):
+        return path
+    if isinstance(model, os.PathLike):
+        raise FileError(f"{os.fspath(model)}: no such folder")
+    return _fetch(path, tokenizer_only)

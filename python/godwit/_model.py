@@ -1,0 +1,153 @@
+"""Loads a model and runs it."""
+
+import ctypes
+import os
+import warnings
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _abi, _hub, _tokenizer
+from ._errors import GodwitWarning, InvalidError
+from ._inputs import Batch, Ids, Input, Inputs, c_string, listed, positive
+from ._library import Handle, core, text_of
+from ._sessions import SessionPool
+
+
+def load(
+    model: "str | os.PathLike[str]", device: str = "auto", dtype: str = "auto", threads: int | None = None
+) -> "Model":
+    """Loads a Hugging Face folder, or a hub name such as "sentence-transformers/all-MiniLM-L6-v2".
+
+    `device` is "auto", "cpu", "cuda" or "cuda:N". `dtype` "auto" is FP32 on a CPU, and on a GPU the 16-bit type in
+    which the model is safe. `threads` is the number of CPU threads that each call uses.
+    """
+    if not isinstance(dtype, str) or dtype not in _abi.DTYPES:
+        raise InvalidError(f"dtype must be one of {', '.join(_abi.DTYPES)}, not {dtype!r}")
+    messages: list[bytes] = []
+    desc = _abi.ModelDesc()
+    core.gw_model_desc_init(desc, ctypes.sizeof(desc))
+    desc.device = c_string(device, "device")
+    desc.dtype = _abi.DTYPES[dtype]
+    desc.threads = positive(threads, "threads")
+    desc.warning = _abi.WarningFn(lambda _user, message: messages.append(message))
+
+    folder = _hub.resolve(model)
+    handle = Handle(core.gw_model_open, core.gw_model_close, folder, desc)
+    for message in messages:
+        warnings.warn(text_of(message), GodwitWarning, stacklevel=2)
+    return Model(handle, os.fsdecode(folder))
+
+
+class Model:
+    """A model on a device, made by load(). Threads may share it.
+
+    Wherever a text is taken, a list of ids (special tokens included) is taken too, and a 2-D integer array is a batch
+    of them. Over-long texts are truncated with a warning; ids are used as given, so too many are an error.
+    """
+
+    def __init__(self, handle: Handle, folder: str) -> None:
+        info = _abi.ModelInfo(size=ctypes.sizeof(_abi.ModelInfo))
+        core.gw_model_describe(handle.address, info)
+        self._pool: SessionPool | None = SessionPool(handle)
+        self.folder = folder
+        self.family = text_of(info.family)
+        self.device = text_of(info.device)
+        self.dtype = next(name for name, code in _abi.DTYPES.items() if code == info.dtype)
+        self.threads: int = info.threads
+        self.parameters: int = info.parameters
+        self.weight_bytes: int = info.weight_bytes
+        self.layers: int = info.layers
+        self.hidden_size: int = info.hidden_size
+        self.vocabulary_size: int = info.vocabulary_size
+        self.embedding_size: int = info.embedding_size
+        self.max_tokens: int = info.max_tokens
+        self.max_embed_tokens: int = info.max_embed_tokens
+        self.labels = tuple(text_of(core.gw_model_label(handle.address, index)) for index in range(info.labels))
+        self.multi_label = bool(info.multi_label)
+
+    def __repr__(self) -> str:
+        state = "" if self._pool else ", closed"
+        return f"<godwit.Model {self.family}, {self.parameters:,} parameters, {self.dtype} on {self.device}{state}>"
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Frees the weights, once the calls that other threads have in flight are done."""
+        self._pool = None
+
+    def tokenize(self, text: str) -> list[int]:
+        """The text's ids, with special tokens and not truncated."""
+        pool = self._open_pool()
+        return _tokenizer.encode(self._tokenizer_of(pool), text, None, None, True).ids
+
+    def decode(self, ids: Ids, skip_special_tokens: bool = True) -> str:
+        pool = self._open_pool()
+        return _tokenizer.decode(self._tokenizer_of(pool), ids, skip_special_tokens)
+
+    def hidden_states(self, id_lists: Inputs) -> list[NDArray[np.float32]]:
+        """The encoder's last layer: a [length, hidden_size] array for each input. Texts are not truncated."""
+        items = listed(id_lists)
+        batch = Batch(self._tokenized(items) if isinstance(items, list) else items)
+        offsets = [0, *accumulate(batch.id_counts)]
+        out = np.empty((offsets[-1], self.hidden_size), np.float32)
+        self._open_pool().run(core.gw_hidden_states, batch, out)
+        return [out[start:end] for start, end in pairwise(offsets)]
+
+    def embed(
+        self, texts: Inputs, *, prompt: str | None = None, prompt_name: str | None = None, max_tokens: int | None = None
+    ) -> NDArray[np.float32]:
+        """[n, embedding_size], as sentence-transformers computes it.
+
+        `prompt` goes before each text; `prompt_name` picks one of the folder's prompts instead.
+        """
+        batch = Batch(listed(texts))
+        out = np.empty((batch.count, self.embedding_size), np.float32)
+        self._open_pool().run(
+            core.gw_embed,
+            batch,
+            out,
+            prompt=None if prompt is None else c_string(prompt, "prompt"),
+            prompt_name=None if prompt_name is None else c_string(prompt_name, "prompt_name"),
+            max_tokens=positive(max_tokens, "max_tokens"),
+        )
+        return out
+
+    def classify(self, texts_or_pairs: Inputs, *, max_tokens: int | None = None) -> NDArray[np.float32]:
+        """[n, len(labels)] raw logits."""
+        batch = Batch(listed(texts_or_pairs))
+        out = np.empty((batch.count, len(self.labels)), np.float32)
+        self._open_pool().run(core.gw_classify, batch, out, max_tokens=positive(max_tokens, "max_tokens"))
+        return out
+
+    def rerank(self, query: Input, documents: Inputs, *, max_tokens: int | None = None) -> NDArray[np.float32]:
+        """[n] raw logits, in the documents' order."""
+        queries, items = [query], listed(documents)
+        if not isinstance(query, str) or not all(isinstance(item, str) for item in items):  # C joins like with like
+            queries = self._tokenized(queries)
+            items = self._tokenized(items) if isinstance(items, list) else items
+        first, batch = Batch(queries), Batch(items)
+        out = np.empty(batch.count, np.float32)
+        self._open_pool().run(core.gw_rerank, batch, out, first.address, max_tokens=positive(max_tokens, "max_tokens"))
+        return out
+
+    def _open_pool(self) -> SessionPool:
+        if (pool := self._pool) is None:
+            raise InvalidError("the model is closed")
+        return pool
+
+    def _tokenizer_of(self, pool: SessionPool) -> int:
+        """Valid while the caller holds `pool`."""
+        if not (tokenizer := core.gw_model_tokenizer(pool.model.address)):
+            raise InvalidError(f"{self.folder} has no tokenizer.json, so the model takes ids and not text")
+        return int(tokenizer)
+
+    def _tokenized(self, items: Sequence[Any]) -> list[Any]:
+        return [self.tokenize(item) if isinstance(item, str) else item for item in items]
