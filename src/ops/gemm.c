@@ -1,0 +1,149 @@
+#include "ops/gemm.h"
+
+#include "cpu/kernels.h"
+#include "cpu/panels.h"
+#include "cuda/kernels.h"
+#include "ops/rows.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static gw_status require_moments(const char *name, gw_row_moments moments, gw_error *err)
+{
+    if (!moments.sums)
+        return GW_OK;
+    if (moments.parts < 1)
+        return GW_FAIL(err, GW_INVALID, "%s has %d parts, but needs at least 1", name, moments.parts);
+    return gw_require_epsilon(name, moments.epsilon, err);
+}
+
+static gw_status validate_operands(const gw_gemm_problem *gemm, gw_error *err)
+{
+    GW_TRY(gw_require_size("m", gemm->m, err));
+    GW_TRY(gw_require_size("n", gemm->n, err));
+    GW_TRY(gw_require_size("k", gemm->k, err));
+    if (gemm->w_layout != GW_WEIGHT_ROWS && gemm->w_layout != GW_WEIGHT_PANELS)
+        return GW_FAIL(err, GW_INVALID, "weight layout %d is unknown", (int)gemm->w_layout);
+    GW_TRY(gw_require_matrix("x", gemm->x, gemm->k, err));
+    /* Panels have no use for a stride. */
+    GW_TRY(gw_require_matrix("w", gemm->w, gemm->w_layout == GW_WEIGHT_ROWS ? gemm->k : 0, err));
+    GW_TRY(gw_require_matrix("y", gemm->y, gemm->n, err));
+    if (gemm->w.dtype != gemm->x.dtype)
+        return GW_FAIL(err, GW_INVALID, "x is %s and w is %s, but they must share a type", gw_dtype_name(gemm->x.dtype),
+                       gw_dtype_name(gemm->w.dtype));
+    if (gemm->w_layout == GW_WEIGHT_PANELS && gemm->w.dtype != GW_F32)
+        return GW_FAIL(err, GW_INVALID, "w is %s, but panels hold fp32", gw_dtype_name(gemm->w.dtype));
+    if (gemm->y.dtype != gemm->x.dtype && gemm->y.dtype != GW_F32)
+        return GW_FAIL(err, GW_INVALID, "y is %s, but must be fp32 or have the type of x, which is %s",
+                       gw_dtype_name(gemm->y.dtype), gw_dtype_name(gemm->x.dtype));
+    return GW_OK;
+}
+
+static gw_status validate_residual(const gw_gemm_problem *gemm, gw_error *err)
+{
+    if ((gemm->residual_moments.sums != NULL) != (gemm->residual_gain != NULL))
+        return GW_FAIL(err, GW_INVALID, "residual_moments and residual_gain must be given together");
+    if (!gemm->residual.data)
+        return gemm->residual_gain ? GW_FAIL(err, GW_INVALID, "residual_moments needs a residual") : GW_OK;
+    GW_TRY(gw_require_matrix("residual", gemm->residual, gemm->n, err));
+    if (gemm->residual.dtype != gemm->y.dtype)
+        return GW_FAIL(err, GW_INVALID, "residual is %s and y is %s, but they must share a type",
+                       gw_dtype_name(gemm->residual.dtype), gw_dtype_name(gemm->y.dtype));
+    return require_moments("residual_moments", gemm->residual_moments, err);
+}
+
+static gw_status validate(const gw_problem *problem, gw_error *err)
+{
+    const gw_gemm_problem *gemm = &problem->gemm;
+    GW_TRY(validate_operands(gemm, err));
+    GW_TRY(gw_require_activation(gemm->activation, err));
+    GW_TRY(require_moments("x_moments", gemm->x_moments, err));
+    return validate_residual(gemm, err);
+}
+
+static void describe(const gw_problem *problem, char *text, size_t size)
+{
+    const gw_gemm_problem *gemm = &problem->gemm;
+    (void)snprintf(text, size, "%" PRId64 " x %" PRId64 " x %" PRId64 " %s", gemm->m, gemm->n, gemm->k,
+                   gw_dtype_name(gemm->x.dtype));
+    if (gemm->y.dtype != gemm->x.dtype)
+        gw_text_append(text, size, " to %s", gw_dtype_name(gemm->y.dtype));
+    if (gemm->x_moments.sums)
+        gw_text_append(text, size, ", normed input");
+    if (gemm->bias)
+        gw_text_append(text, size, ", bias");
+    if (gemm->activation != GW_IDENTITY)
+        gw_text_append(text, size, ", %s", gw_activation_name(gemm->activation));
+    if (gemm->residual.data)
+        gw_text_append(text, size, ", %sresidual", gemm->residual_moments.sums ? "normed " : "");
+    if (gemm->y_moments)
+        gw_text_append(text, size, ", row moments");
+}
+
+static bool uses_moments(const gw_gemm_problem *gemm)
+{
+    return gemm->x_moments.sums || gemm->residual_moments.sums || gemm->y_moments;
+}
+
+static const char *cuda_simt_declines(const gw_device *device, const gw_problem *problem)
+{
+    const char *reason = gw_needs_gpu(device, problem);
+    if (reason)
+        return reason;
+    if (problem->gemm.w_layout != GW_WEIGHT_ROWS)
+        return "needs weights in rows";
+    return uses_moments(&problem->gemm) ? "takes no row moments" : NULL;
+}
+
+static const gw_kernel kernels[] = {
+    {"cuda_simt", cuda_simt_declines, GW_IF_CUDA(gw_gemm_cuda_simt), NULL, NULL},
+    {"cpu_plain", gw_needs_cpu, gw_gemm_cpu_plain, NULL, gw_gemm_cpu_plain_workspace},
+    {0},
+};
+
+const gw_op gw_gemm_op = {"gemm", validate, describe, kernels};
+
+int32_t gw_gemm_moment_parts(const gw_gemm_problem *gemm, gw_tactic tactic)
+{
+    return tactic.tile_n ? (int32_t)gw_ceil_div(gemm->n, tactic.tile_n) : 1;
+}
+
+bool gw_gemm_folds_norms(const gw_device *device, gw_dtype dtype, int64_t n, int64_t k)
+{
+    /* Stands for every operand: rows read a pointer only for its presence and alignment. */
+    _Alignas(256) float aligned[1] = {0};
+    const gw_row_moments moments = {.sums = aligned, .parts = 1};
+    const gw_problem problem = {.gemm = {.m = 8,
+                                         .n = n,
+                                         .k = k,
+                                         .x = {aligned, k, dtype},
+                                         .w = {aligned, k, dtype},
+                                         .y = {aligned, n, dtype},
+                                         .bias = aligned,
+                                         .residual = {aligned, n, dtype},
+                                         .x_moments = moments,
+                                         .residual_moments = moments,
+                                         .residual_gain = aligned,
+                                         .y_moments = aligned}};
+    return !cuda_simt_declines(device, &problem);
+}
+
+gw_weight_layout gw_gemm_weight_layout(const gw_device *device, gw_dtype dtype)
+{
+    bool has_vector_kernel = GW_WITH_X86 && !gw_needs_avx2(device, NULL) && dtype == GW_F32;
+    return has_vector_kernel ? GW_WEIGHT_PANELS : GW_WEIGHT_ROWS;
+}
+
+size_t gw_gemm_weight_bytes(gw_weight_layout layout, gw_dtype dtype, int64_t n, int64_t k)
+{
+    return layout == GW_WEIGHT_PANELS ? gw_panels_bytes(n, k) : (size_t)(n * k) * (size_t)gw_dtype_size(dtype);
+}
+
+void gw_gemm_pack_weights(void *weights, gw_weight_layout layout, gw_dtype dtype, int64_t n, int64_t k, int64_t first,
+                          int64_t count, const float *rows)
+{
+    if (layout == GW_WEIGHT_PANELS)
+        gw_panels_pack(weights, n, k, first, count, rows);
+    else
+        gw_narrow(gw_matrix_at((gw_matrix){weights, k, dtype}, first, 0), dtype, rows, (size_t)(count * k));
+}
