@@ -1,4 +1,12 @@
 godwit_layer(cpu
-  SOURCES panels.c tasks.c
+  SOURCES panels.c tasks.c vector/blocks.c
           plain/attention.c plain/elementwise.c plain/embedding.c plain/gemm.c plain/norm.c plain/pool.c
   USES godwit_base)
+
+# Only these two files may hold instructions that some x86-64 processors lack.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+  target_sources(godwit_cpu PRIVATE avx2/kernels.c avx512/kernels.c)
+  set_source_files_properties(avx2/kernels.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties(avx512/kernels.c PROPERTIES
+    COMPILE_OPTIONS "-mavx512f;-mavx512vl;-mavx512dq;-mavx512bw;-mfma")
+endif()

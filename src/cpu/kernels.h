@@ -16,7 +16,7 @@ gw_workspace_fn gw_gemm_cpu_plain_workspace, gw_attention_cpu_plain_workspace, g
     gw_embedding_cpu_plain_workspace, gw_pool_cpu_plain_workspace;
 
 /* The vector kernels are built only where this is 1. Each needs the gw_cpu_level in its name, takes operands at any
- * stride that are aligned to their element, and has no tactics. */
+ * stride that are aligned to their element, and has no tactics. Their workspace functions are in every build. */
 #ifdef __x86_64__
 #define GW_WITH_X86 1
 #else
@@ -26,12 +26,12 @@ gw_workspace_fn gw_gemm_cpu_plain_workspace, gw_attention_cpu_plain_workspace, g
 /* Need FP32 x, w and y; w in GW_WEIGHT_PANELS; and no x_moments, residual_moments or y_moments.
  * They take any m, n and k, live rows, a bias, every activation and a residual. */
 gw_kernel_fn gw_gemm_cpu_avx2, gw_gemm_cpu_avx512;
-gw_workspace_fn gw_gemm_cpu_avx2_workspace, gw_gemm_cpu_avx512_workspace;
+gw_workspace_fn gw_gemm_cpu_vector_workspace;
 
 /* Need FP32 and a head size of at most GW_CPU_MAX_HEAD_SIZE. They take any lengths and scale, causal or not. */
 enum { GW_CPU_MAX_HEAD_SIZE = 256 };
 gw_kernel_fn gw_attention_cpu_avx2, gw_attention_cpu_avx512;
-gw_workspace_fn gw_attention_cpu_avx2_workspace, gw_attention_cpu_avx512_workspace;
+gw_workspace_fn gw_attention_cpu_vector_workspace;
 
 /* Need FP32 x and y, and GW_LAYER_NORM. They take any width and live rows, and need no workspace. */
 gw_kernel_fn gw_norm_cpu_avx2, gw_norm_cpu_avx512;

@@ -1,0 +1,63 @@
+/* What the algorithms in cpu/vector/ need of an instruction set, beyond C's operators on vector types. */
+#pragma once
+
+#include <immintrin.h>
+#include <stdint.h>
+
+/* A tile's 12 sums, two operands and one broadcast take 15 of the 16 registers. */
+enum { LANES = 8, TILE_ROWS = 6 };
+#define FOR_EACH_TILE_HEIGHT(apply) apply(1) apply(2) apply(3) apply(4) apply(5) apply(6)
+
+typedef float vec __attribute__((vector_size(32)));
+
+static inline vec vec_splat(float value)
+{
+    return _mm256_set1_ps(value);
+}
+
+static inline vec vec_load(const float *from)
+{
+    return _mm256_loadu_ps(from);
+}
+
+static inline void vec_store(float *to, vec value)
+{
+    _mm256_storeu_ps(to, value);
+}
+
+static inline __m256i first_lanes(int64_t count)
+{
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+/* These two touch `count` elements, or all lanes where it is larger. The other lanes load as zero. */
+static inline vec vec_load_first(const float *from, int64_t count)
+{
+    if (count >= LANES)
+        return vec_load(from);
+    return _mm256_maskload_ps(from, first_lanes(count));
+}
+
+static inline void vec_store_first(float *to, vec value, int64_t count)
+{
+    if (count >= LANES)
+        vec_store(to, value);
+    else
+        _mm256_maskstore_ps(to, first_lanes(count), value);
+}
+
+static inline vec vec_fma(vec a, vec b, vec addend)
+{
+    return _mm256_fmadd_ps(a, b, addend);
+}
+
+/* Gives b where either is NaN. */
+static inline vec vec_max(vec a, vec b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+static inline vec vec_if_negative(vec test, vec then, vec otherwise)
+{
+    return _mm256_blendv_ps(otherwise, then, test);
+}

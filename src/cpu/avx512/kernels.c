@@ -1,0 +1,26 @@
+#include "cpu/avx512/vector.h"
+
+#include "cpu/vector/attention.h"
+#include "cpu/vector/gemm.h"
+#include "cpu/vector/norm.h"
+
+gw_status gw_gemm_cpu_avx512(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    (void)err;
+    run_gemm(stream, call);
+    return GW_OK;
+}
+
+gw_status gw_attention_cpu_avx512(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    (void)err;
+    run_attention(stream, call);
+    return GW_OK;
+}
+
+gw_status gw_norm_cpu_avx512(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    (void)err;
+    run_norm(stream, call);
+    return GW_OK;
+}

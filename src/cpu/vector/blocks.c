@@ -1,0 +1,28 @@
+#include "cpu/vector/blocks.h"
+
+#include "cpu/kernels.h"
+
+size_t gw_gemm_cpu_vector_workspace(const gw_device *device, const gw_problem *problem)
+{
+    const gw_gemm_problem *gemm = &problem->gemm;
+    return (size_t)gw_gemm_packed_floats(gemm) * sizeof(float) + gw_scratch_bytes(device, gw_gemm_partial_floats(gemm));
+}
+
+gw_attention_scratch gw_attention_scratch_layout(int64_t head_size)
+{
+    /* An odd number of cache lines, so that a column of the values falls in every set of the cache. */
+    gw_attention_scratch at = {.value_stride = gw_scratch_stride(head_size) | gw_scratch_stride(1)};
+    at.results = at.queries + GW_QUERY_BLOCK * head_size;
+    at.highest = at.results + GW_QUERY_BLOCK * head_size;
+    at.total = at.highest + GW_QUERY_BLOCK;
+    at.keys = at.total + GW_QUERY_BLOCK;
+    at.values = at.keys + GW_KEY_BLOCK * gw_round_up(head_size, GW_QUAD);
+    at.scores = at.values + GW_KEY_BLOCK * at.value_stride;
+    at.end = at.scores + (int64_t)GW_KEY_BLOCK * GW_WIDEST_TILE;
+    return at;
+}
+
+size_t gw_attention_cpu_vector_workspace(const gw_device *device, const gw_problem *problem)
+{
+    return gw_scratch_bytes(device, gw_attention_scratch_layout(problem->attention.head_size).end);
+}

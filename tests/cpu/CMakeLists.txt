@@ -1,0 +1,6 @@
+godwit_test(conversions SOURCES conversions.c USES godwit_base)
+godwit_test(thread_count SOURCES thread_count.c USES godwit_base)
+godwit_test(thread_pool SOURCES thread_pool.c USES godwit_base)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+  godwit_test(vector_kernels SOURCES vector_kernels.c USES godwit_cpu)
+endif()

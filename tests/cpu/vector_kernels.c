@@ -1,0 +1,201 @@
+/* What the kernel harness leaves out: sizes that cross the vector kernels' blocks, their independence of the thread
+ * count, and their activations over the whole range of floats. */
+#include "base/memory.h"
+#include "cpu/kernels.h"
+#include "cpu/panels.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+typedef struct instruction_set {
+    gw_cpu_level level;
+    gw_kernel_fn *gemm, *attention;
+} instruction_set;
+
+static instruction_set avx2 = {GW_CPU_AVX2, gw_gemm_cpu_avx2, gw_attention_cpu_avx2};
+static instruction_set avx512 = {GW_CPU_AVX512, gw_gemm_cpu_avx512, gw_attention_cpu_avx512};
+static gw_arena arena;
+
+static int release_arena(void **state)
+{
+    (void)state;
+    gw_arena_release(&arena);
+    return 0;
+}
+
+static const instruction_set *set_or_skip(void **state)
+{
+    const instruction_set *set = *state;
+    gw_device cpu;
+    assert_int_equal(gw_device_find("cpu", NULL, NULL, &cpu, NULL), GW_OK);
+    if (cpu.cpu_level < set->level)
+        skip();
+    return set;
+}
+
+/* Multiples of 1/8 in [-2, 2): FP32 sums their products exactly, in any order. */
+static float *random_floats(int64_t count)
+{
+    static uint32_t seed = 1;
+    float *values = gw_arena_alloc(&arena, (size_t)count, sizeof *values);
+    assert_non_null(values);
+    for (int64_t i = 0; i < count; i++) {
+        seed = seed * 1664525 + 1013904223;
+        values[i] = (float)(seed >> 27) / 8 - 2;
+    }
+    return values;
+}
+
+static gw_matrix random_matrix(int64_t rows, int64_t stride)
+{
+    return (gw_matrix){random_floats(rows * stride), stride, GW_F32};
+}
+
+static void run(gw_kernel_fn *kernel, gw_workspace_fn *workspace, gw_problem problem, int threads)
+{
+    gw_device cpu = {.kind = GW_CPU, .processors = threads};
+    gw_stream stream;
+    size_t bytes = workspace(&cpu, &problem);
+    gw_call call = {.problem = problem, .workspace = gw_alloc_aligned(bytes)};
+    assert_non_null(call.workspace);
+    memset(call.workspace, 0xff, bytes);
+    assert_int_equal(gw_stream_create(&cpu, &stream, NULL), GW_OK);
+    assert_int_equal(kernel(&stream, &call, NULL), GW_OK);
+    gw_stream_destroy(&stream);
+    gw_free(call.workspace);
+}
+
+static void check_gemm(const instruction_set *set, int64_t m, int64_t n, int64_t k)
+{
+    gw_problem problem = {.gemm = {.m = m, .n = n, .k = k, .bias = random_floats(n)}};
+    gw_gemm_problem *gemm = &problem.gemm;
+    size_t bytes = (size_t)(m * n) * sizeof(float);
+    gemm->x = random_matrix(m, k + 1);
+    gemm->residual = random_matrix(m, n + 3);
+    const float *rows = (gemm->w = random_matrix(n, k)).data, *expected = (gemm->y = random_matrix(m, n)).data;
+    run(gw_gemm_cpu_plain, gw_gemm_cpu_plain_workspace, problem, 1);
+
+    gemm->w.data = random_floats((int64_t)(gw_panels_bytes(n, k) / sizeof(float)));
+    gemm->w_layout = GW_WEIGHT_PANELS;
+    gw_panels_pack(gemm->w.data, n, k, n / 3, n - n / 3, rows + n / 3 * k);
+    gw_panels_pack(gemm->w.data, n, k, 0, n / 3, rows);
+    for (int threads = 1; threads <= 9; threads *= 3) {
+        gemm->y = random_matrix(m, n);
+        run(set->gemm, gw_gemm_cpu_vector_workspace, problem, threads);
+        assert_memory_equal(gemm->y.data, expected, bytes);
+    }
+    gw_arena_release(&arena);
+}
+
+static void gemm_is_exact_across_blocks(void **state)
+{
+    const instruction_set *set = set_or_skip(state);
+    for (int64_t m = 1; m <= 25; m++)
+        check_gemm(set, m, 2 * m + 1, 26 - m);
+    check_gemm(set, 7, 1000, 257);
+    check_gemm(set, 192, 97, 512);
+    check_gemm(set, 389, 401, 259);
+    check_gemm(set, 577, 17, 6001); /* several passes */
+}
+
+static void check_attention(const instruction_set *set, int32_t size, bool causal)
+{
+    static const int32_t offsets[] = {3, 3, 4, 132, 132, 261, 406, 439, 740, 740};
+    const int64_t sequences = GW_COUNT(offsets) - 1, tokens = offsets[sequences], stride = 2 * (int64_t)size;
+    gw_problem problem = {.attention = {sequences, tokens, offsets, 2, size, GW_F32, .scale = 0.25f, .causal = causal}};
+    gw_attention_problem *attention = &problem.attention;
+    attention->q = (gw_heads){random_floats(tokens * stride), stride, size};
+    attention->k = (gw_heads){random_floats(tokens * stride), size, tokens * size};
+    attention->v = (gw_heads){random_floats(tokens * stride), stride, size};
+    float *expected = random_floats(tokens * stride), *alone = random_floats(tokens * stride);
+    float *threaded = random_floats(tokens * stride);
+
+    attention->out = (gw_heads){expected, stride, size};
+    run(gw_attention_cpu_plain, gw_attention_cpu_plain_workspace, problem, 1);
+    attention->out.data = alone;
+    run(set->attention, gw_attention_cpu_vector_workspace, problem, 1);
+    attention->out.data = threaded;
+    run(set->attention, gw_attention_cpu_vector_workspace, problem, 5);
+    /* The scores are exact. Each side then sums up to 301 weights and values below 2, whose errors add as a walk. */
+    const float bound = 2 * 2 * sqrtf(301) * FLT_EPSILON;
+    for (int64_t i = offsets[0] * stride; i < tokens * stride; i++)
+        if (!(fabsf(alone[i] - expected[i]) <= bound) || threaded[i] != alone[i])
+            fail_msg("head size %d, element %d: %.9g and %.9g for %.9g", size, (int)i, alone[i], threaded[i],
+                     expected[i]);
+}
+
+static void attention_agrees_across_blocks(void **state)
+{
+    const instruction_set *set = set_or_skip(state);
+    static const int32_t sizes[] = {1, 23, 64, GW_CPU_MAX_HEAD_SIZE};
+    for (size_t i = 0; i < GW_COUNT(sizes); i++) {
+        check_attention(set, sizes[i], false);
+        check_attention(set, sizes[i], true);
+    }
+}
+
+/* In forms that lose no digits in the tails. */
+static double exact_activation(gw_activation activation, double x)
+{
+    const double values[] = {
+        [GW_IDENTITY] = x,
+        [GW_GELU] = x * erfc(-x * M_SQRT1_2) / 2,
+        [GW_GELU_TANH] = x / (1 + exp(-2 * sqrt(M_2_PI) * (x + 0.044715 * x * x * x))),
+        [GW_RELU] = x < 0 ? 0 : x,
+        [GW_SILU] = x / (1 + exp(-x)),
+        [GW_TANH] = tanh(x),
+        [GW_SIGMOID] = 1 / (1 + exp(-x)),
+    };
+    return values[activation];
+}
+
+/* The inputs go in as the bias of a product of zeros. Each result is within 4 epsilons of itself, plus what moving the
+ * input by 2 epsilons would do, plus what the exponential loses by giving 0 for a subnormal. */
+static void activations_keep_fp32_accuracy(void **state)
+{
+    const instruction_set *set = set_or_skip(state);
+    enum { COUNT = 1 << 18 };
+    float zero = 0, *inputs = random_floats(COUNT), *y = random_floats(COUNT);
+    for (uint32_t i = 0; i < COUNT / 2; i++) {
+        uint32_t bits = i << 15;
+        memcpy(&inputs[i], &bits, sizeof bits);
+        inputs[COUNT / 2 + i] = 47.1f * ((float)i / COUNT - 0.25f);
+    }
+    gw_problem problem = {.gemm = {.m = 1,
+                                   .n = COUNT,
+                                   .k = 1,
+                                   .x = {&zero, 1, GW_F32},
+                                   .w = random_matrix(COUNT, 1),
+                                   .y = {y, COUNT, GW_F32},
+                                   .w_layout = GW_WEIGHT_PANELS,
+                                   .bias = inputs}};
+    for (gw_activation activation = GW_IDENTITY; activation <= GW_SIGMOID; activation++) {
+        problem.gemm.activation = activation;
+        run(set->gemm, gw_gemm_cpu_vector_workspace, problem, 1);
+        for (int i = 0; i < COUNT; i++) {
+            double x = inputs[i], exact = exact_activation(activation, x);
+            double moved = exact_activation(activation, x * (1 + 2 * FLT_EPSILON));
+            double bound = 4 * FLT_EPSILON * fabs(exact) + fabs(moved - exact) + 100 * FLT_MIN;
+            if (!(fabs(y[i] - exact) <= bound || y[i] == exact || (isnan(y[i]) && isnan(exact))))
+                fail_msg("activation %d of %.9g: %.9g for %.9g", activation, x, y[i], exact);
+        }
+    }
+}
+
+#define FOR_SET(test, set) {#test "_" #set, test, NULL, release_arena, &(set)}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FOR_SET(gemm_is_exact_across_blocks, avx2),    FOR_SET(gemm_is_exact_across_blocks, avx512),
+        FOR_SET(attention_agrees_across_blocks, avx2), FOR_SET(attention_agrees_across_blocks, avx512),
+        FOR_SET(activations_keep_fp32_accuracy, avx2), FOR_SET(activations_keep_fp32_accuracy, avx512),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
