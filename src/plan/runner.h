@@ -19,7 +19,8 @@ typedef struct gw_batch {
 gw_status gw_runner_create(const gw_graph *graph, gw_runner **out, gw_error *err);
 void gw_runner_destroy(gw_runner *runner);
 
-/* Copies the batch and starts it. On a GPU this returns at once, so the caller can prepare the next batch. */
+/* Copies the batch and starts it. On a GPU this returns at once, so the caller can prepare the next batch.
+ * A batch that was started and not collected is discarded. */
 gw_status gw_runner_start(gw_runner *runner, gw_output output, const gw_batch *batch, gw_error *err);
 
 /* Waits for the started batch, and writes its output's rows to host memory, contiguous. NULL discards them. */

@@ -1,0 +1,3 @@
+godwit_layer(plan
+  SOURCES graph.c fuse.c weights.c loader.c bucket.c plan.c problems.c runner.c explain.c
+  USES godwit_ops)

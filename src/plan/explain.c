@@ -1,0 +1,33 @@
+/* Reports which kernels a batch would run, and why not the others. */
+#include "plan/plan.h"
+
+static void report_launch(const gw_device *device, const gw_launch *launch, int64_t step, gw_kernel_report_fn report,
+                          void *user)
+{
+    char problem[256], tactic[128];
+    launch->op->describe(&launch->call.problem, problem, sizeof problem);
+    gw_tactic_describe(launch->call.tactic, tactic, sizeof tactic);
+    for (const gw_kernel *kernel = launch->op->kernels; kernel->name; kernel++) {
+        gw_kernel_report row = {.step = step, .op = launch->op->name, .problem = problem, .kernel = kernel->name};
+        const char *reason = gw_kernel_declines(kernel, device, &launch->call.problem);
+        if (kernel == launch->kernel)
+            row.chosen = tactic;
+        else
+            row.declined = reason ? reason : "is expected to be slower";
+        report(user, &row);
+    }
+}
+
+gw_status gw_graph_explain(const gw_graph *graph, gw_output output, int64_t sequences, int64_t tokens,
+                           gw_kernel_report_fn report, void *user, gw_error *err)
+{
+    gw_bucket bucket;
+    gw_plan *plan;
+    GW_TRY(gw_graph_require_output(graph, output, err));
+    GW_TRY(gw_bucket_for(output, sequences, tokens, &bucket, err));
+    GW_TRY(gw_plan_create(graph, bucket, &plan, err));
+    for (int32_t i = 0; i < plan->launch_count; i++)
+        report_launch(&graph->device, &plan->launches[i], i, report, user);
+    gw_plan_destroy(plan);
+    return GW_OK;
+}

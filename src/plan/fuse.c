@@ -1,0 +1,183 @@
+/* Turns a graph's nodes into as few steps as its kernels allow. */
+#include "base/memory.h"
+#include "ops/gemm.h"
+#include "plan/steps.h"
+
+static void count_readers(gw_graph *graph)
+{
+    gw_node *nodes = graph->nodes;
+    for (int output = 0; output < GW_OUTPUTS; output++)
+        nodes[graph->outputs[output]].readers++;
+    for (int32_t number = graph->node_count - 1; number > 0; number--) {
+        if (nodes[number].readers > 0) {
+            nodes[nodes[number].x].readers++;
+            nodes[nodes[number].addend].readers++;
+        }
+    }
+}
+
+/* Whether a step is of this kind, and could go on to compute its only reader. */
+static bool is_open(const gw_graph *graph, int32_t number, gw_step_kind kind)
+{
+    const gw_step *step = &graph->steps[number];
+    return step->kind == kind && graph->nodes[number].readers == 1 && !step->addend && !step->norm;
+}
+
+static gw_step take(gw_graph *graph, int32_t number)
+{
+    gw_step step = graph->steps[number];
+    graph->steps[number] = (gw_step){0};
+    return step;
+}
+
+static gw_step begin(const gw_graph *graph, const gw_node *node, gw_step_kind kind)
+{
+    return (gw_step){.kind = kind,
+                     .x = node->x,
+                     .addend = node->addend,
+                     .width = node->width,
+                     .dtype = node->pooled ? GW_F32 : graph->dtype,
+                     .pooled = node->pooled,
+                     .node = node};
+}
+
+static gw_step fuse_add(gw_graph *graph, const gw_node *node)
+{
+    /* The later operand first, so that the other is not kept waiting in memory for it. */
+    const int32_t operands[2] = {(int32_t)gw_max(node->x, node->addend), (int32_t)gw_min(node->x, node->addend)};
+    if (is_open(graph, node->x, GW_STEP_EMBEDDING) && is_open(graph, node->addend, GW_STEP_EMBEDDING) &&
+        graph->steps[node->x].lookup_count + graph->steps[node->addend].lookup_count <= GW_MAX_LOOKUPS) {
+        gw_step step = take(graph, node->x), other = take(graph, node->addend);
+        for (int i = 0; i < other.lookup_count; i++)
+            step.lookups[step.lookup_count++] = other.lookups[i];
+        return step;
+    }
+    for (int i = 0; i < 2; i++) {
+        if (is_open(graph, operands[i], GW_STEP_GEMM) || is_open(graph, operands[i], GW_STEP_ELEMENTWISE)) {
+            gw_step step = take(graph, operands[i]);
+            step.addend = operands[1 - i];
+            return step;
+        }
+    }
+    return begin(graph, node, GW_STEP_ELEMENTWISE);
+}
+
+static gw_step fuse_node(gw_graph *graph, const gw_node *node)
+{
+    gw_step step = {0};
+    switch (node->kind) {
+    case GW_NODE_LOOKUP:
+        step = begin(graph, node, GW_STEP_EMBEDDING);
+        step.lookups[step.lookup_count++] = &node->lookup;
+        break;
+    case GW_NODE_LAYER_NORM:
+        step = is_open(graph, node->x, GW_STEP_EMBEDDING) ? take(graph, node->x) : begin(graph, node, GW_STEP_NORM);
+        step.norm = &node->norm;
+        break;
+    case GW_NODE_ACTIVATE:
+        step = is_open(graph, node->x, GW_STEP_GEMM) && graph->steps[node->x].activation == GW_IDENTITY
+                   ? take(graph, node->x)
+                   : begin(graph, node, GW_STEP_ELEMENTWISE);
+        step.activation = node->activation;
+        break;
+    case GW_NODE_ADD:
+        return fuse_add(graph, node);
+    case GW_NODE_LINEAR:
+        return begin(graph, node, GW_STEP_GEMM);
+    case GW_NODE_ATTENTION:
+        return begin(graph, node, GW_STEP_ATTENTION);
+    case GW_NODE_POOL:
+        return begin(graph, node, GW_STEP_POOL);
+    case GW_NODE_UNIT_LENGTH:
+        return begin(graph, node, GW_STEP_NORM);
+    }
+    return step;
+}
+
+static bool handles_moments(const gw_graph *graph, const gw_step *step)
+{
+    if (step->kind != GW_STEP_GEMM || step->pooled)
+        return false;
+    return graph->mimics_gpu ||
+           gw_gemm_folds_norms(&graph->device, step->dtype, step->width, graph->steps[step->x].width);
+}
+
+static void classify_readers(gw_graph *graph)
+{
+    gw_step *steps = graph->steps;
+    for (int output = 0; output < GW_OUTPUTS; output++)
+        steps[graph->outputs[output]].has_plain_reader = true;
+    for (int32_t number = 1; number < graph->step_count; number++) {
+        const gw_step *step = &steps[number];
+        bool folds = handles_moments(graph, step);
+        steps[step->x].has_plain_reader |= !folds;
+        /* An addend's shift goes into the bias, which an activation would bend. */
+        steps[step->addend].has_plain_reader |= !folds || step->activation != GW_IDENTITY;
+        steps[step->x].has_narrow_reader |= step->kind != GW_STEP_POOL;
+        steps[step->addend].has_narrow_reader = true;
+    }
+}
+
+static bool is_foldable_norm(const gw_graph *graph, const gw_step *step)
+{
+    return step->kind == GW_STEP_NORM && step->norm && !step->has_plain_reader &&
+           handles_moments(graph, &graph->steps[step->x]);
+}
+
+/* Points an operand that is a foldable norm at that norm's input, and returns the norm. */
+static const gw_norm_weights *fold_operand(gw_graph *graph, int32_t *operand)
+{
+    const gw_step *norm = &graph->steps[*operand];
+    if (!is_foldable_norm(graph, norm))
+        return NULL;
+    *operand = norm->x;
+    graph->steps[norm->x].leaves_moments = true;
+    return norm->norm;
+}
+
+/* A layer norm between GEMMs needs no kernel: its input's writer leaves row moments, and its readers do the rest. */
+static void fold_norms(gw_graph *graph)
+{
+    /* Backwards, so that a norm is dropped only after all its readers have passed it by. */
+    for (int32_t number = graph->step_count - 1; number > 0; number--) {
+        gw_step *step = &graph->steps[number];
+        if (step->kind == GW_STEP_GEMM) {
+            step->x_norm = fold_operand(graph, &step->x);
+            step->addend_norm = fold_operand(graph, &step->addend);
+        } else if (is_foldable_norm(graph, step)) {
+            *step = (gw_step){0};
+        }
+    }
+}
+
+/* A norm that only pooling and outputs read writes FP32 at no cost. Any other output needs a step to convert it. */
+static void widen_outputs(gw_graph *graph)
+{
+    for (int32_t number = 1; number < graph->step_count; number++)
+        if (graph->steps[number].kind == GW_STEP_NORM && !graph->steps[number].has_narrow_reader)
+            graph->steps[number].dtype = GW_F32;
+    for (int output = 0; output < GW_OUTPUTS; output++) {
+        int32_t number = graph->outputs[output];
+        if (number && graph->steps[number].dtype != GW_F32) {
+            graph->outputs[output] = graph->step_count;
+            graph->steps[graph->step_count++] = (gw_step){
+                .kind = GW_STEP_ELEMENTWISE, .x = number, .width = graph->steps[number].width, .dtype = GW_F32};
+        }
+    }
+}
+
+gw_status gw_graph_fuse(gw_graph *graph, gw_error *err)
+{
+    graph->steps = gw_alloc((size_t)graph->node_count + GW_OUTPUTS, sizeof *graph->steps);
+    if (!graph->steps)
+        return GW_OUT_OF_MEMORY(err);
+    graph->step_count = graph->node_count;
+    count_readers(graph);
+    for (int32_t number = 1; number < graph->node_count; number++)
+        if (graph->nodes[number].readers > 0)
+            graph->steps[number] = fuse_node(graph, &graph->nodes[number]);
+    classify_readers(graph);
+    fold_norms(graph);
+    widen_outputs(graph);
+    return GW_OK;
+}

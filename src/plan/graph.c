@@ -1,0 +1,238 @@
+/* Records a model's ops as nodes, and checks their shapes. */
+#include "base/memory.h"
+#include "plan/steps.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { MAX_NODES = 1 << 20, MAX_WIDTH = 1 << 24 };
+
+static const gw_value no_value = {0};
+
+/* Callers have seen that the graph is still sound, so this keeps the first failure. */
+#define REFUSE(graph, ...) ((graph)->status = GW_FAIL(&(graph)->failure, GW_INVALID, __VA_ARGS__), no_value)
+
+static bool is_float_type(gw_dtype dtype)
+{
+    return dtype == GW_F32 || dtype == GW_F16 || dtype == GW_BF16;
+}
+
+gw_status gw_graph_create(const gw_device *device, gw_dtype dtype, gw_graph **out, gw_error *err)
+{
+    *out = NULL;
+    if (!is_float_type(dtype))
+        return GW_FAIL(err, GW_UNSUPPORTED, "a model runs in fp32, fp16 or bf16, not in %s", gw_dtype_name(dtype));
+    gw_graph *graph = gw_alloc(1, sizeof *graph);
+    if (!graph || !gw_reserve((void *)&graph->nodes, &graph->node_capacity, 1, sizeof *graph->nodes)) {
+        gw_free(graph);
+        return GW_OUT_OF_MEMORY(err);
+    }
+    graph->device = *device;
+    graph->dtype = dtype;
+    graph->nodes[graph->node_count++] = (gw_node){0};
+    *out = graph;
+    return GW_OK;
+}
+
+void gw_graph_destroy(gw_graph *graph)
+{
+    if (!graph)
+        return;
+    gw_device_free(&graph->device, graph->constants);
+    gw_free(graph->steps);
+    gw_free(graph->nodes);
+    gw_free(graph);
+}
+
+static bool is_recording(const gw_graph *graph)
+{
+    return graph->status == GW_OK && !graph->steps;
+}
+
+static bool is_value(const gw_graph *graph, gw_value value)
+{
+    return value.node > 0 && value.node < graph->node_count;
+}
+
+/* Starts `node` with the shape of its operand. False if there is nothing to record. */
+static bool begin(gw_graph *graph, gw_node_kind kind, gw_value x, gw_node *node)
+{
+    if (!is_recording(graph))
+        return false;
+    if (!is_value(graph, x)) {
+        (void)REFUSE(graph, "an operand is not a value of this graph");
+        return false;
+    }
+    const gw_node *source = &graph->nodes[x.node];
+    *node = (gw_node){.kind = kind, .x = x.node, .width = source->width, .pooled = source->pooled};
+    return true;
+}
+
+static gw_value append(gw_graph *graph, const gw_node *node)
+{
+    if (node->width > MAX_WIDTH)
+        return REFUSE(graph, "a layer is %" PRId64 " wide, and the limit is %d", node->width, MAX_WIDTH);
+    if (graph->node_count == MAX_NODES)
+        return REFUSE(graph, "the model has more than %d ops", MAX_NODES);
+    if (!gw_reserve((void *)&graph->nodes, &graph->node_capacity, (size_t)graph->node_count + 1, sizeof *node)) {
+        graph->status = GW_OUT_OF_MEMORY(&graph->failure);
+        return no_value;
+    }
+    graph->nodes[graph->node_count] = *node;
+    return (gw_value){graph->node_count++};
+}
+
+static bool check_tensor(gw_graph *graph, const char *what, const gw_tensor *tensor, int64_t rows, int64_t columns)
+{
+    if (!tensor->data || tensor->rows < 1 || tensor->columns < 1)
+        (void)REFUSE(graph, "%s is missing or empty", what);
+    else if (!is_float_type(tensor->dtype))
+        (void)REFUSE(graph, "%s is %s, but must be fp32, fp16 or bf16", what, gw_dtype_name(tensor->dtype));
+    else if (tensor->rows > INT32_MAX)
+        (void)REFUSE(graph, "%s has %" PRId64 " rows, and the limit is %d", what, tensor->rows, INT32_MAX);
+    else if (tensor->rows != rows || tensor->columns != columns)
+        (void)REFUSE(graph, "%s is %" PRId64 " x %" PRId64 ", but must be %" PRId64 " x %" PRId64, what, tensor->rows,
+                     tensor->columns, rows, columns);
+    return graph->status == GW_OK;
+}
+
+gw_value gw_lookup(gw_graph *graph, const gw_tensor *table, gw_index index)
+{
+    if (!is_recording(graph) || !check_tensor(graph, "an embedding table", table, table->rows, table->columns))
+        return no_value;
+    if ((unsigned)index >= GW_INDICES)
+        return REFUSE(graph, "index %d is unknown", (int)index);
+    return append(graph, &(gw_node){.kind = GW_NODE_LOOKUP, .width = table->columns, .lookup = {*table, index}});
+}
+
+gw_value gw_add(gw_graph *graph, gw_value a, gw_value b)
+{
+    gw_node node, other;
+    if (!begin(graph, GW_NODE_ADD, a, &node) || !begin(graph, GW_NODE_ADD, b, &other))
+        return no_value;
+    if (node.width != other.width)
+        return REFUSE(graph, "cannot add rows of width %" PRId64 " and %" PRId64, node.width, other.width);
+    if (node.pooled != other.pooled)
+        return REFUSE(graph, "cannot add rows of tokens and rows of sequences");
+    node.addend = b.node;
+    return append(graph, &node);
+}
+
+gw_value gw_layer_norm(gw_graph *graph, gw_value x, const gw_norm_weights *weights)
+{
+    gw_node node;
+    if (!begin(graph, GW_NODE_LAYER_NORM, x, &node) ||
+        !check_tensor(graph, "a layer norm's gain", &weights->gain, 1, node.width) ||
+        !check_tensor(graph, "a layer norm's shift", &weights->shift, 1, node.width))
+        return no_value;
+    if (!isfinite(weights->epsilon) || weights->epsilon < 0)
+        return REFUSE(graph, "a layer norm's epsilon is %g, but must be finite and not negative", weights->epsilon);
+    node.norm = *weights;
+    return append(graph, &node);
+}
+
+gw_value gw_linear(gw_graph *graph, gw_value x, const gw_linear_weights *weights)
+{
+    gw_node node;
+    if (!begin(graph, GW_NODE_LINEAR, x, &node))
+        return no_value;
+    if (weights->parts < 1 || weights->parts > GW_MAX_LINEAR_PARTS)
+        return REFUSE(graph, "a linear layer has %d parts, but must have 1 to %d", weights->parts, GW_MAX_LINEAR_PARTS);
+    int64_t inputs = node.width;
+    node.width = 0;
+    for (int part = 0; part < weights->parts; part++) {
+        const gw_tensor *weight = &weights->weight[part], *bias = &weights->bias[part];
+        if (!check_tensor(graph, "a linear layer's weight", weight, weight->rows, inputs) ||
+            (bias->data && !check_tensor(graph, "a linear layer's bias", bias, 1, weight->rows)))
+            return no_value;
+        node.width += weight->rows;
+    }
+    node.linear = *weights;
+    return append(graph, &node);
+}
+
+gw_value gw_activate(gw_graph *graph, gw_value x, gw_activation activation)
+{
+    gw_node node;
+    if (!begin(graph, GW_NODE_ACTIVATE, x, &node))
+        return no_value;
+    node.activation = activation;
+    return activation == GW_IDENTITY ? x : append(graph, &node);
+}
+
+gw_value gw_self_attention(gw_graph *graph, gw_value qkv, int32_t heads, float scale, bool causal)
+{
+    gw_node node;
+    if (!begin(graph, GW_NODE_ATTENTION, qkv, &node))
+        return no_value;
+    if (node.pooled)
+        return REFUSE(graph, "attention needs rows of tokens, but these are already pooled");
+    if (heads < 1 || node.width % (3 * (int64_t)heads) != 0)
+        return REFUSE(graph, "a width of %" PRId64 " does not divide into Q, K and V of %d heads", node.width, heads);
+    node.width /= 3;
+    node.attention = (gw_attention_node){heads, scale, causal};
+    return append(graph, &node);
+}
+
+gw_value gw_pool_tokens(gw_graph *graph, gw_value x, const gw_pooling *modes, int32_t mode_count, bool skip_prompt)
+{
+    gw_node node;
+    if (!begin(graph, GW_NODE_POOL, x, &node))
+        return no_value;
+    if (node.pooled)
+        return REFUSE(graph, "pooling needs rows of tokens, but these are already pooled");
+    if (mode_count < 1 || mode_count > GW_POOLINGS)
+        return REFUSE(graph, "pooling has %d modes, but must have 1 to %d", mode_count, GW_POOLINGS);
+    node.width *= mode_count;
+    node.pooled = true;
+    node.pool = (gw_pool_node){.mode_count = mode_count, .skip_prompt = skip_prompt};
+    memcpy(node.pool.modes, modes, (size_t)mode_count * sizeof *modes);
+    return append(graph, &node);
+}
+
+gw_value gw_unit_length(gw_graph *graph, gw_value x)
+{
+    gw_node node;
+    return begin(graph, GW_NODE_UNIT_LENGTH, x, &node) ? append(graph, &node) : no_value;
+}
+
+int64_t gw_value_width(const gw_graph *graph, gw_value value)
+{
+    return is_value(graph, value) ? graph->nodes[value.node].width : 0;
+}
+
+void gw_graph_set_output(gw_graph *graph, gw_output output, gw_value value)
+{
+    if (!is_recording(graph))
+        return;
+    if ((unsigned)output >= GW_OUTPUTS || !is_value(graph, value))
+        (void)REFUSE(graph, "output %d is unknown, or is not a value of this graph", (int)output);
+    else
+        graph->outputs[output] = value.node;
+}
+
+gw_status gw_graph_finish(gw_graph *graph, int threads, gw_error *err)
+{
+    if (graph->status != GW_OK)
+        return GW_FAIL(err, graph->status, "%s", graph->failure.reason);
+    if (graph->steps)
+        return GW_FAIL(err, GW_INVALID, "a graph can be finished only once");
+    GW_TRY(gw_graph_fuse(graph, err));
+    GW_TRY(gw_graph_load_weights(graph, threads, err));
+    graph->finished = true;
+    return GW_OK;
+}
+
+int64_t gw_graph_output_width(const gw_graph *graph, gw_output output)
+{
+    if ((unsigned)output >= GW_OUTPUTS)
+        return 0;
+    int32_t number = graph->outputs[output];
+    return graph->steps ? graph->steps[number].width : graph->nodes[number].width;
+}
+
+int64_t gw_graph_weight_bytes(const gw_graph *graph)
+{
+    return graph->weight_bytes;
+}

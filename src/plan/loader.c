@@ -1,0 +1,248 @@
+#include "plan/loader.h"
+
+#include "base/memory.h"
+#include "ops/gemm.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* A task's rows stay in cache between their passes. A window bounds the staging memory and the resident file pages. */
+enum { TASK_ROWS = 16, WINDOW_ELEMENTS = 4 << 20, SPARE_ROWS = 3 };
+
+typedef struct buffer {
+    float *floats;
+    size_t capacity;
+} buffer;
+
+struct gw_loader {
+    gw_device device;
+    gw_stream stream;
+    gw_pool *pool;
+    bool staged;
+    buffer vectors, scratch, staging;
+};
+
+/* Some consecutive rows of one tensor, on their way into a matrix. */
+typedef struct window {
+    const gw_tensor *tensor;
+    int64_t first, count;      /* in the tensor */
+    const float *gain, *shift; /* of a norm to fold, or NULL */
+    float *bias;               /* of the tensor's rows */
+    gw_matrix target;          /* in host memory */
+    gw_weight_layout layout;
+    int64_t target_rows, target_first;
+    float *scratch;
+    atomic_bool overflowed;
+} window;
+
+gw_status gw_loader_create(const gw_device *device, bool staged, int threads, gw_loader **out, gw_error *err)
+{
+    gw_loader *loader = gw_alloc(1, sizeof *loader);
+    *out = NULL;
+    if (!loader)
+        return GW_OUT_OF_MEMORY(err);
+    loader->staged = staged;
+    loader->device = *device;
+    /* The stream only copies, so it needs no threads of its own. */
+    loader->device.processors = 1;
+    gw_status status = gw_stream_create(&loader->device, &loader->stream, err);
+    if (status == GW_OK)
+        status = gw_pool_create(threads, &loader->pool, err);
+    if (status == GW_OK)
+        *out = loader;
+    else
+        gw_loader_destroy(loader);
+    return status;
+}
+
+void gw_loader_destroy(gw_loader *loader)
+{
+    if (loader->pool)
+        gw_pool_destroy(loader->pool);
+    gw_stream_destroy(&loader->stream);
+    gw_free(loader->vectors.floats);
+    gw_free(loader->scratch.floats);
+    gw_free(loader->staging.floats);
+    gw_free(loader);
+}
+
+static gw_status reserve(buffer *room, int64_t floats, gw_error *err)
+{
+    bool reserved = gw_reserve((void *)&room->floats, &room->capacity, (size_t)floats, sizeof(float));
+    return reserved ? GW_OK : GW_OUT_OF_MEMORY(err);
+}
+
+static const char *stored_row(const gw_tensor *tensor, int64_t row)
+{
+    return (const char *)tensor->data + row * tensor->columns * gw_dtype_size(tensor->dtype);
+}
+
+/* Otherwise the file's copy of the weights would stay resident beside ours. */
+static void drop_pages(const gw_tensor *tensor, int64_t first, int64_t count)
+{
+    if (!tensor->mapped)
+        return;
+    const char *start = stored_row(tensor, first);
+    start -= (uintptr_t)start % (uintptr_t)sysconf(_SC_PAGESIZE);
+    (void)madvise((void *)start, (size_t)(stored_row(tensor, first + count) - start), MADV_DONTNEED);
+}
+
+/* For a row w, w . norm(x) = (w' . x) / deviation(x) + w . shift, where w' is w * gain less its mean.
+ * Turns the row into w', and returns w . shift. */
+static double fold_row(float *row, int64_t k, const float *gain, const float *shift)
+{
+    double sum = 0, shifted = 0;
+    for (int64_t i = 0; i < k; i++) {
+        sum += (double)row[i] * gain[i];
+        shifted += (double)row[i] * shift[i];
+    }
+    double mean = sum / (double)k;
+    for (int64_t i = 0; i < k; i++)
+        row[i] = (float)((double)row[i] * gain[i] - mean);
+    return shifted;
+}
+
+static void round_to(gw_dtype dtype, float *out, const float *in, int64_t count, void *spare)
+{
+    gw_narrow(spare, dtype, in, (size_t)count);
+    gw_widen(out, spare, dtype, (size_t)count);
+}
+
+/* A folded row cancels the mean of x only as far as it sums to zero, and rounding to nearest leaves a sum of many
+ * ulps. So elements within a tenth of an ulp of a tie round the other way wherever that brings the sum nearer zero. */
+static void round_to_zero_sum(float *row, int64_t k, gw_dtype dtype, float *spare_rows)
+{
+    float *nearest = spare_rows, *other = nearest + k, *spare = other + k;
+    round_to(dtype, nearest, row, k, spare);
+    double sum = 0;
+    for (int64_t i = 0; i < k; i++) {
+        sum += nearest[i];
+        other[i] = row[i] + 0.25f * (row[i] - nearest[i]);
+    }
+    round_to(dtype, other, other, k, spare);
+    memcpy(row, nearest, (size_t)k * sizeof *row);
+    for (int64_t i = 0; i < k; i++) {
+        double changed_sum = sum + (other[i] - nearest[i]);
+        if (fabs(changed_sum) < fabs(sum)) {
+            sum = changed_sum;
+            row[i] = other[i];
+        }
+    }
+}
+
+static bool overflows_fp16(const float *values, int64_t count)
+{
+    const float rounds_to_infinity = 65520.0f;
+    int found = 0;
+    for (int64_t i = 0; i < count; i++)
+        found |= (fabsf(values[i]) >= rounds_to_infinity) & (fabsf(values[i]) < INFINITY);
+    return found;
+}
+
+static int64_t scratch_floats(int64_t k)
+{
+    return (TASK_ROWS + SPARE_ROWS) * k;
+}
+
+static void convert_rows(void *context, int64_t task, int thread)
+{
+    window *job = context;
+    const gw_dtype dtype = job->target.dtype;
+    const int64_t k = job->tensor->columns, skipped = task * TASK_ROWS, first = job->first + skipped;
+    const int64_t count = gw_min(TASK_ROWS, job->count - skipped);
+    float *rows = job->scratch + thread * scratch_floats(k);
+
+    gw_widen(rows, stored_row(job->tensor, first), job->tensor->dtype, (size_t)(count * k));
+    for (int64_t i = 0; job->gain && i < count; i++)
+        job->bias[first + i] = (float)(job->bias[first + i] + fold_row(rows + i * k, k, job->gain, job->shift));
+    if (dtype == GW_F16 && overflows_fp16(rows, count * k))
+        atomic_store(&job->overflowed, true);
+    for (int64_t i = 0; job->gain && dtype != GW_F32 && i < count; i++)
+        round_to_zero_sum(rows + i * k, k, dtype, rows + TASK_ROWS * k);
+    gw_gemm_pack_weights(job->target.data, job->layout, dtype, job->target_rows, k, job->target_first + skipped, count,
+                         rows);
+}
+
+/* Stores the job's rows from row `first` of `weights`. */
+static gw_status load_window(gw_loader *loader, window *job, gw_matrix weights, int64_t n, int64_t first, gw_error *err)
+{
+    const gw_tensor *tensor = job->tensor;
+    const int64_t bytes = job->count * tensor->columns * gw_dtype_size(weights.dtype);
+    job->target = weights;
+    job->target_rows = loader->staged ? job->count : n;
+    job->target_first = loader->staged ? 0 : first;
+    if (loader->staged) {
+        GW_TRY(reserve(&loader->staging, gw_ceil_div(bytes, sizeof(float)), err));
+        job->target.data = loader->staging.floats;
+    }
+    gw_pool_run(loader->pool, gw_ceil_div(job->count, TASK_ROWS), convert_rows, job);
+    drop_pages(tensor, job->first, job->count);
+    if (atomic_load(&job->overflowed))
+        return GW_FAIL(err, GW_UNSUPPORTED,
+                       "a %" PRId64 " x %" PRId64 " matrix has a weight beyond fp16's limit of 65504: use bf16 or fp32",
+                       tensor->rows, tensor->columns);
+    if (!loader->staged)
+        return GW_OK;
+    return gw_stream_copy(&loader->stream, gw_matrix_at(weights, first, 0), job->target.data, (size_t)bytes, err);
+}
+
+static void gather_bias(float *bias, int64_t n, const gw_matrix_recipe *recipe, float *spare)
+{
+    memset(bias, 0, (size_t)n * sizeof *bias);
+    float *next = bias;
+    for (int part = 0; part < recipe->source->parts; part++) {
+        const gw_tensor *stored = &recipe->source->bias[part];
+        if (stored->data)
+            gw_widen(next, stored->data, stored->dtype, (size_t)stored->columns);
+        next += recipe->source->weight[part].rows;
+    }
+    if (!recipe->extra_bias)
+        return;
+    gw_widen(spare, recipe->extra_bias->data, recipe->extra_bias->dtype, (size_t)n);
+    for (int64_t i = 0; i < n; i++)
+        bias[i] += spare[i];
+}
+
+gw_status gw_load_matrix(gw_loader *loader, const gw_matrix_recipe *recipe, gw_error *err)
+{
+    const gw_linear_weights *source = recipe->source;
+    const int64_t k = source->weight[0].columns, window_rows = gw_round_up(WINDOW_ELEMENTS / k + 1, TASK_ROWS);
+    int64_t n = 0;
+    for (int part = 0; part < source->parts; part++)
+        n += source->weight[part].rows;
+    GW_TRY(reserve(&loader->scratch, gw_pool_threads(loader->pool) * scratch_floats(k), err));
+    GW_TRY(reserve(&loader->vectors, 2 * (k + n), err));
+
+    float *gain = loader->vectors.floats, *shift = gain + k, *bias = shift + k;
+    window job = {.layout = recipe->layout, .scratch = loader->scratch.floats};
+    if (recipe->bias)
+        gather_bias(bias, n, recipe, bias + n);
+    if (recipe->x_norm) {
+        gw_widen(gain, recipe->x_norm->gain.data, recipe->x_norm->gain.dtype, (size_t)k);
+        gw_widen(shift, recipe->x_norm->shift.data, recipe->x_norm->shift.dtype, (size_t)k);
+        job.gain = gain;
+        job.shift = shift;
+    }
+    int64_t part_first = 0;
+    for (int part = 0; part < source->parts; part++) {
+        job.tensor = &source->weight[part];
+        job.bias = bias + part_first;
+        for (job.first = 0; job.first < job.tensor->rows; job.first += window_rows) {
+            job.count = gw_min(window_rows, job.tensor->rows - job.first);
+            GW_TRY(load_window(loader, &job, recipe->weights, n, part_first + job.first, err));
+        }
+        part_first += job.tensor->rows;
+    }
+    return recipe->bias ? gw_stream_copy(&loader->stream, recipe->bias, bias, (size_t)n * sizeof *bias, err) : GW_OK;
+}
+
+gw_status gw_load_vector(gw_loader *loader, float *to, const gw_tensor *vector, gw_error *err)
+{
+    GW_TRY(reserve(&loader->vectors, vector->columns, err));
+    gw_widen(loader->vectors.floats, vector->data, vector->dtype, (size_t)vector->columns);
+    return gw_stream_copy(&loader->stream, to, loader->vectors.floats, (size_t)vector->columns * sizeof *to, err);
+}

@@ -1,0 +1,132 @@
+/* The inside of a graph: the nodes that a model records, and the steps, a kernel each, that fusion makes of them.
+ *
+ * Nodes and steps are numbered alike, in an order in which they can run, and 0 stands for an absent operand. A step
+ * has the number of the last node that it took in. */
+#pragma once
+
+#include "plan/graph.h"
+
+/* Of everything that plan/ places in device memory. */
+enum { GW_PLACEMENT_ALIGNMENT = 256 };
+
+typedef enum gw_node_kind {
+    GW_NODE_LOOKUP,
+    GW_NODE_ADD,
+    GW_NODE_LAYER_NORM,
+    GW_NODE_LINEAR,
+    GW_NODE_ACTIVATE,
+    GW_NODE_ATTENTION,
+    GW_NODE_POOL,
+    GW_NODE_UNIT_LENGTH
+} gw_node_kind;
+
+typedef struct gw_lookup_node {
+    gw_tensor table;
+    gw_index index;
+} gw_lookup_node;
+
+typedef struct gw_attention_node {
+    int32_t heads;
+    float scale;
+    bool causal;
+} gw_attention_node;
+
+typedef struct gw_pool_node {
+    gw_pooling modes[GW_POOLINGS];
+    int32_t mode_count;
+    bool skip_prompt;
+} gw_pool_node;
+
+typedef struct gw_node {
+    gw_node_kind kind;
+    int32_t x, addend;
+    int32_t readers; /* outputs, and nodes that an output needs */
+    int64_t width;
+    bool pooled; /* a row for each sequence */
+    union {
+        gw_lookup_node lookup;
+        gw_norm_weights norm;
+        gw_linear_weights linear;
+        gw_activation activation;
+        gw_attention_node attention;
+        gw_pool_node pool;
+    };
+} gw_node;
+
+typedef enum gw_step_kind {
+    GW_STEP_NONE, /* fused into a later step, or never needed */
+    GW_STEP_EMBEDDING,
+    GW_STEP_GEMM,
+    GW_STEP_ATTENTION,
+    GW_STEP_NORM,
+    GW_STEP_POOL,
+    GW_STEP_ELEMENTWISE
+} gw_step_kind;
+
+/* A step's weights as its kernel reads them. They lie together, from `start`. */
+typedef struct gw_constants {
+    void *start;
+    size_t bytes;
+    gw_matrix tables[GW_MAX_LOOKUPS];
+    gw_matrix weights;
+    gw_weight_layout layout;
+    float *bias, *gain, *shift; /* a GEMM's gain is that of its addend's norm */
+} gw_constants;
+
+typedef struct gw_step {
+    gw_step_kind kind;
+    int32_t x, addend;
+    int64_t width;
+    gw_dtype dtype;
+    bool pooled;
+
+    const gw_node *node; /* the one that began the step */
+    const gw_lookup_node *lookups[GW_MAX_LOOKUPS];
+    int32_t lookup_count;
+    const gw_norm_weights *norm; /* a layer norm of the result; a norm step without one gives unit length */
+    gw_activation activation;
+
+    const gw_norm_weights *x_norm, *addend_norm; /* layer norms of a GEMM's operands, folded into it */
+    bool leaves_moments;                         /* for the GEMMs that fold a norm of this one's result */
+    bool has_plain_reader;                       /* something reads it that cannot fold a norm */
+    bool has_narrow_reader;                      /* something reads it that needs the graph's type */
+
+    gw_constants constants;
+} gw_step;
+
+struct gw_graph {
+    gw_device device;
+    gw_dtype dtype;
+    /* Lets tests take a GPU's paths on a CPU: folded norms, staged weights and copied inputs. */
+    bool mimics_gpu;
+    bool finished;
+    gw_status status; /* the first failure of recording */
+    gw_error failure;
+
+    gw_node *nodes;
+    size_t node_capacity;
+    int32_t node_count;
+    gw_step *steps;
+    int32_t step_count;
+    int32_t outputs[GW_OUTPUTS]; /* a step, once fused, whose result is FP32 */
+
+    void *constants;      /* every step's, in one block */
+    int64_t weight_bytes; /* that block, and the tables that are read in place */
+};
+
+/* Whether kernels read copies of what the host holds. */
+static inline bool gw_graph_copies(const gw_graph *graph)
+{
+    return graph->device.kind == GW_CUDA || graph->mimics_gpu;
+}
+
+/* An aligned address that nobody reads, for choosing kernels before memory exists. */
+void *gw_placeholder(void);
+
+gw_status gw_graph_fuse(gw_graph *graph, gw_error *err);
+
+/* Points each step's constants into `block`, or with NULL at the placeholder, and returns the bytes that they take. */
+size_t gw_graph_place_weights(gw_graph *graph, void *block);
+
+/* Allocates the constants, and fills them from the checkpoint's tensors. */
+gw_status gw_graph_load_weights(gw_graph *graph, int threads, gw_error *err);
