@@ -1,6 +1,7 @@
 #include "cpu/kernels.h"
 #include "cuda/kernels.h"
 #include "ops/rows.h"
+#include "ops/sm90_rows.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -81,9 +82,32 @@ static const char *cuda_simt_declines(const gw_device *device, const gw_problem 
     return problem->attention.head_size <= 256 ? NULL : "needs a head size of at most 256";
 }
 
+static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level level,
+                                       const gw_attention_problem *attention)
+{
+    if (!gw_has_cpu_level(device, level))
+        return gw_needs_cpu_level(level);
+    if (attention->dtype != GW_F32)
+        return "needs fp32 operands";
+    return attention->head_size <= GW_CPU_MAX_HEAD_SIZE ? NULL : "needs a head size of at most 256";
+}
+
+static const char *cpu_avx512_declines(const gw_device *device, const gw_problem *problem)
+{
+    return cpu_vector_declines(device, GW_CPU_AVX512, &problem->attention);
+}
+
+static const char *cpu_avx2_declines(const gw_device *device, const gw_problem *problem)
+{
+    return cpu_vector_declines(device, GW_CPU_AVX2, &problem->attention);
+}
+
 static const gw_kernel kernels[] = {
+    {"sm90", gw_sm90_attention_declines, GW_IF_CUDA(gw_attention_sm90), gw_sm90_attention_tactics, NULL},
     {"mma_tf32x3", mma_tf32x3_declines, GW_IF_CUDA(gw_attention_mma_tf32x3), NULL, NULL},
     {"cuda_simt", cuda_simt_declines, GW_IF_CUDA(gw_attention_cuda_simt), NULL, NULL},
+    {"cpu_avx512", cpu_avx512_declines, GW_IF_X86(gw_attention_cpu_avx512), NULL, gw_attention_cpu_vector_workspace},
+    {"cpu_avx2", cpu_avx2_declines, GW_IF_X86(gw_attention_cpu_avx2), NULL, gw_attention_cpu_vector_workspace},
     {"cpu_plain", gw_needs_cpu, gw_attention_cpu_plain, NULL, gw_attention_cpu_plain_workspace},
     {0},
 };

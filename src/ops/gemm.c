@@ -4,6 +4,7 @@
 #include "cpu/panels.h"
 #include "cuda/kernels.h"
 #include "ops/rows.h"
+#include "ops/sm90_rows.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -95,8 +96,34 @@ static const char *cuda_simt_declines(const gw_device *device, const gw_problem 
     return uses_moments(&problem->gemm) ? "takes no row moments" : NULL;
 }
 
+static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level level, const gw_gemm_problem *gemm)
+{
+    if (!gw_has_cpu_level(device, level))
+        return gw_needs_cpu_level(level);
+    if (gemm->x.dtype != GW_F32)
+        return "needs fp32 operands";
+    if (gemm->w_layout != GW_WEIGHT_PANELS)
+        return "needs weights in panels";
+    return uses_moments(gemm) ? "takes no row moments" : NULL;
+}
+
+static const char *cpu_avx512_declines(const gw_device *device, const gw_problem *problem)
+{
+    return cpu_vector_declines(device, GW_CPU_AVX512, &problem->gemm);
+}
+
+static const char *cpu_avx2_declines(const gw_device *device, const gw_problem *problem)
+{
+    return cpu_vector_declines(device, GW_CPU_AVX2, &problem->gemm);
+}
+
 static const gw_kernel kernels[] = {
+    {"sm90_dense", gw_sm90_dense_declines, GW_IF_CUDA(gw_gemm_sm90_dense), gw_sm90_dense_tactics, NULL},
+    {"sm90_split", gw_sm90_split_declines, GW_IF_CUDA(gw_gemm_sm90_split), gw_sm90_split_tactics, NULL},
+    {"sm90_tf32x3", gw_sm90_tf32x3_declines, GW_IF_CUDA(gw_gemm_sm90_tf32x3), gw_sm90_tf32x3_tactics, NULL},
     {"cuda_simt", cuda_simt_declines, GW_IF_CUDA(gw_gemm_cuda_simt), NULL, NULL},
+    {"cpu_avx512", cpu_avx512_declines, GW_IF_X86(gw_gemm_cpu_avx512), NULL, gw_gemm_cpu_vector_workspace},
+    {"cpu_avx2", cpu_avx2_declines, GW_IF_X86(gw_gemm_cpu_avx2), NULL, gw_gemm_cpu_vector_workspace},
     {"cpu_plain", gw_needs_cpu, gw_gemm_cpu_plain, NULL, gw_gemm_cpu_plain_workspace},
     {0},
 };
@@ -125,12 +152,12 @@ bool gw_gemm_folds_norms(const gw_device *device, gw_dtype dtype, int64_t n, int
                                          .residual_moments = moments,
                                          .residual_gain = aligned,
                                          .y_moments = aligned}};
-    return !cuda_simt_declines(device, &problem);
+    return !gw_sm90_dense_declines(device, &problem) && !gw_sm90_split_declines(device, &problem);
 }
 
 gw_weight_layout gw_gemm_weight_layout(const gw_device *device, gw_dtype dtype)
 {
-    bool has_vector_kernel = GW_WITH_X86 && !gw_needs_avx2(device, NULL) && dtype == GW_F32;
+    bool has_vector_kernel = GW_WITH_X86 && gw_has_cpu_level(device, GW_CPU_AVX2) && dtype == GW_F32;
     return has_vector_kernel ? GW_WEIGHT_PANELS : GW_WEIGHT_ROWS;
 }
 

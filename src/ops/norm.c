@@ -29,8 +29,29 @@ static void describe(const gw_problem *problem, char *text, size_t size)
                    norm->kind == GW_LAYER_NORM ? "layer norm" : "unit length");
 }
 
+static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level level, const gw_norm_problem *norm)
+{
+    if (!gw_has_cpu_level(device, level))
+        return gw_needs_cpu_level(level);
+    if (norm->x.dtype != GW_F32 || norm->y.dtype != GW_F32)
+        return "needs fp32 operands";
+    return norm->kind == GW_LAYER_NORM ? NULL : "does only layer norms";
+}
+
+static const char *cpu_avx512_declines(const gw_device *device, const gw_problem *problem)
+{
+    return cpu_vector_declines(device, GW_CPU_AVX512, &problem->norm);
+}
+
+static const char *cpu_avx2_declines(const gw_device *device, const gw_problem *problem)
+{
+    return cpu_vector_declines(device, GW_CPU_AVX2, &problem->norm);
+}
+
 static const gw_kernel kernels[] = {
     {"cuda", gw_needs_gpu, GW_IF_CUDA(gw_norm_cuda), NULL, NULL},
+    {"cpu_avx512", cpu_avx512_declines, GW_IF_X86(gw_norm_cpu_avx512), NULL, NULL},
+    {"cpu_avx2", cpu_avx2_declines, GW_IF_X86(gw_norm_cpu_avx2), NULL, NULL},
     {"cpu_plain", gw_needs_cpu, gw_norm_cpu_plain, NULL, gw_norm_cpu_plain_workspace},
     {0},
 };

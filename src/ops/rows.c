@@ -21,19 +21,20 @@ const char *gw_needs_gpu(const gw_device *device, const gw_problem *problem)
 const char *gw_needs_cpu(const gw_device *device, const gw_problem *problem)
 {
     (void)problem;
-    return device->kind == GW_CPU ? NULL : "needs a CPU";
+    return device->kind == GW_CPU ? NULL : gw_needs_cpu_level(GW_CPU_PLAIN);
 }
 
-const char *gw_needs_avx2(const gw_device *device, const gw_problem *problem)
+bool gw_has_cpu_level(const gw_device *device, gw_cpu_level level)
 {
-    (void)problem;
-    return device->kind == GW_CPU && device->cpu_level >= GW_CPU_AVX2 ? NULL : "needs a CPU with AVX2";
+    return device->kind == GW_CPU && device->cpu_level >= level;
 }
 
-const char *gw_needs_avx512(const gw_device *device, const gw_problem *problem)
+const char *gw_needs_cpu_level(gw_cpu_level level)
 {
-    (void)problem;
-    return device->kind == GW_CPU && device->cpu_level >= GW_CPU_AVX512 ? NULL : "needs a CPU with AVX-512";
+    static const char *const reasons[] = {[GW_CPU_PLAIN] = "needs a CPU",
+                                          [GW_CPU_AVX2] = "needs a CPU with AVX2",
+                                          [GW_CPU_AVX512] = "needs a CPU with AVX-512"};
+    return reasons[level];
 }
 
 gw_status gw_require_size(const char *name, int64_t size, gw_error *err)

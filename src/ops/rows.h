@@ -20,8 +20,9 @@
 /* For rows that take every valid problem on their kind of device. */
 const char *gw_needs_gpu(const gw_device *device, const gw_problem *problem);
 const char *gw_needs_cpu(const gw_device *device, const gw_problem *problem);
-const char *gw_needs_avx2(const gw_device *device, const gw_problem *problem);
-const char *gw_needs_avx512(const gw_device *device, const gw_problem *problem);
+
+bool gw_has_cpu_level(const gw_device *device, gw_cpu_level level);
+const char *gw_needs_cpu_level(gw_cpu_level level); /* the reason to give a device that lacks it */
 
 /* Each names the argument in its reason. A size runs from 1 to INT32_MAX, as live counts and offsets are 32-bit. */
 gw_status gw_require_size(const char *name, int64_t size, gw_error *err);
