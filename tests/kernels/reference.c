@@ -1,0 +1,122 @@
+#include "reference.h"
+
+#include <math.h>
+
+double gw_unit_roundoff(gw_dtype dtype)
+{
+    return dtype == GW_BF16 ? 0x1p-8 : dtype == GW_F16 ? 0x1p-11 : 0x1p-24;
+}
+
+/* With FP32's range of exponents, a kernel may flush such numbers to zero. */
+double gw_underflow(gw_dtype dtype)
+{
+    return dtype == GW_F16 ? 0x1p-25 : 0x1p-126;
+}
+
+/* Each addition loses at most a step of the sum so far. With random signs, Hoeffding's inequality keeps such a sum
+ * within 6 times the root of the products' squares, but for a chance of 3e-8; the sum of their magnitudes would be a
+ * bound too loose to tell FP32 from TF32. 16 more steps cover products that are assembled from three TF32 ones. */
+gw_bounded gw_expect_dot(const float *a, const float *b, int64_t count)
+{
+    double sum = 0, squares = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double product = (double)a[i] * b[i];
+        sum += product;
+        squares += product * product;
+    }
+    return (gw_bounded){sum, (double)(count + 16) * GW_FP32_STEP * 6 * sqrt(squares)};
+}
+
+/* The step is of the terms and not of their sum, so that a kernel may add a longer chain in any order. */
+gw_bounded gw_expect_sum(gw_bounded a, gw_bounded b)
+{
+    return (gw_bounded){a.value + b.value, a.error + b.error + GW_FP32_STEP * (fabs(a.value) + fabs(b.value))};
+}
+
+gw_bounded gw_expect_product(gw_bounded a, gw_bounded b)
+{
+    double value = a.value * b.value;
+    double carried = fabs(a.value) * b.error + fabs(b.value) * a.error + a.error * b.error;
+    return (gw_bounded){value, carried + GW_FP32_STEP * fabs(value)};
+}
+
+static double activate(gw_activation activation, double x)
+{
+    switch (activation) {
+    case GW_GELU:
+        return x * erfc(-x * M_SQRT1_2) / 2;
+    case GW_GELU_TANH:
+        return x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x))) / 2;
+    case GW_RELU:
+        return fmax(x, 0);
+    case GW_SILU:
+        return x / (1 + exp(-x));
+    case GW_TANH:
+        return tanh(x);
+    case GW_SIGMOID:
+        return 1 / (1 + exp(-x));
+    case GW_IDENTITY:
+        break;
+    }
+    return x;
+}
+
+/* No activation is steeper than GELU's 1.13. Each smooth one is a gate from -1 to 1, alone or times x. A kernel may
+ * approximate the gate to 8 steps, or to the precision of the type that the result is stored in. */
+gw_bounded gw_expect_activation(gw_activation activation, gw_bounded x, gw_dtype result_type)
+{
+    double value = activate(activation, x.value);
+    if (activation == GW_IDENTITY || activation == GW_RELU)
+        return (gw_bounded){value, x.error};
+    double gate_error = fmax(8 * GW_FP32_STEP, gw_unit_roundoff(result_type));
+    double factor = activation == GW_TANH || activation == GW_SIGMOID ? 1 : fabs(x.value);
+    return (gw_bounded){value, 1.13 * x.error + gate_error * factor};
+}
+
+/* Adding in any order loses at most half a step of the terms' magnitudes for each term. */
+static gw_bounded mean_of(const gw_bounded *row, int64_t width)
+{
+    double sum = 0, error = 0;
+    for (int64_t i = 0; i < width; i++) {
+        sum += row[i].value;
+        error += row[i].error + (double)(width + 2) * GW_FP32_STEP / 2 * fabs(row[i].value);
+    }
+    return (gw_bounded){sum / (double)width, error / (double)width};
+}
+
+/* The bound is that of a variance taken about the mean, which a large mean does not spoil. An error in the mean adds
+ * only its square to such a variance. */
+void gw_expect_layer_norm(const gw_trial *trial, gw_norm_constants norm, gw_bounded *row, int64_t width)
+{
+    const float *gain = gw_host_values(trial, norm.gain), *shift = gw_host_values(trial, norm.shift);
+    gw_bounded mean = mean_of(row, width);
+    double variance = norm.epsilon, variance_error = mean.error * mean.error;
+    for (int64_t i = 0; i < width; i++) {
+        double deviation = row[i].value - mean.value;
+        variance += deviation * deviation / (double)width;
+        variance_error += (2 * fabs(deviation) + row[i].error) * row[i].error / (double)width;
+    }
+    variance_error += (double)(width + 4) * GW_FP32_STEP / 2 * variance;
+    gw_bounded scale = gw_expect_inverse_root((gw_bounded){variance, variance_error});
+
+    for (int64_t i = 0; i < width; i++) {
+        gw_bounded deviation = gw_expect_sum(row[i], (gw_bounded){-mean.value, mean.error});
+        gw_bounded scaled = gw_expect_product(gw_expect_product(deviation, scale), gw_exactly(gain[i]));
+        row[i] = gw_expect_sum(scaled, gw_exactly(shift[i]));
+    }
+}
+
+/* A GPU's reciprocal square root is good to 2 steps. */
+gw_bounded gw_expect_inverse_root(gw_bounded x)
+{
+    double value = 1 / sqrt(x.value);
+    return (gw_bounded){value, 1 / sqrt(x.value - x.error) - value + 2 * GW_FP32_STEP * value};
+}
+
+gw_norm_constants gw_random_layer_norm(gw_trial *trial, int64_t width, float epsilon)
+{
+    gw_norm_constants norm = {.epsilon = epsilon};
+    norm.gain = gw_random_vector(trial, width, (gw_spread){.centre = 1, .radius = 0.5f});
+    norm.shift = gw_random_vector(trial, width, (gw_spread){.radius = 1});
+    return norm;
+}
