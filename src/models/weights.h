@@ -1,0 +1,30 @@
+/* Reads a checkpoint's layers by name, and checks their shapes.
+ *
+ * A reader keeps its first failure and ignores what follows, so a model reads a group of weights and then checks
+ * `status` once, before it uses any of them. */
+#pragma once
+
+#include "formats/safetensors.h"
+#include "plan/graph.h"
+
+enum { GW_TENSOR_NAME_BYTES = 256 };
+
+typedef struct gw_weight_reader {
+    const gw_checkpoint *checkpoint;
+    char scope[GW_TENSOR_NAME_BYTES / 2]; /* comes before every name: "bert.encoder.layer.3." */
+    int64_t parameters;                   /* read so far */
+    gw_status status;
+    gw_error *err;
+} gw_weight_reader;
+
+void gw_weights_enter(gw_weight_reader *reader, const char *scope_format, ...) __attribute__((format(printf, 2, 3)));
+
+/* `layer` is a name without its closing ".weight" or ".bias". */
+bool gw_weights_have(const gw_weight_reader *reader, const char *layer);
+gw_tensor gw_read_matrix(gw_weight_reader *reader, const char *layer, int64_t rows, int64_t columns);
+gw_norm_weights gw_read_norm(gw_weight_reader *reader, const char *layer, int64_t width, float epsilon);
+gw_linear_weights gw_read_linear(gw_weight_reader *reader, const char *layer, int64_t out, int64_t in, bool bias);
+
+/* Several linear layers of one shape, each with a bias, that act on one input. */
+gw_linear_weights gw_read_stacked(gw_weight_reader *reader, const char *const *layers, int32_t count, int64_t out,
+                                  int64_t in);
