@@ -43,7 +43,7 @@ static int64_t quota_of_group(const char *folder)
 static int64_t quota_of_lineage(const char *mount, const char *hierarchy, char *group)
 {
     int64_t least = INT_MAX;
-    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
+    for (char *end = strchrnul(group, '\n'); end; end = strrchr(group, '/')) {
         char folder[PATH_MAX];
         *end = '\0';
         if (snprintf(folder, sizeof folder, "%s/%s%s", mount, hierarchy, group) < (int)sizeof folder)

@@ -51,6 +51,13 @@ static inline vec vec_fma(vec a, vec b, vec addend)
     return _mm256_fmadd_ps(a, b, addend);
 }
 
+/* vec_fma() in place. Left to choose the register, GCC moves a tile's sums about and spills some. */
+static inline vec vec_accumulate(vec sum, vec a, vec b)
+{
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+
 /* Gives b where either is NaN. */
 static inline vec vec_max(vec a, vec b)
 {

@@ -46,6 +46,12 @@ static inline vec vec_fma(vec a, vec b, vec addend)
     return _mm512_fmadd_ps(a, b, addend);
 }
 
+static inline vec vec_accumulate(vec sum, vec a, vec b)
+{
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+
 static inline vec vec_max(vec a, vec b)
 {
     return _mm512_max_ps(a, b);

@@ -30,11 +30,26 @@ static float *head_row(const head_work *work, gw_heads heads, int64_t position)
     return (float *)heads.data + (work->first_token + position) * heads.token_stride + work->head * heads.head_stride;
 }
 
+/* A head's rows lie pages apart, where the processor does not fetch ahead by itself. */
+static void fetch_row(const head_work *work, gw_heads heads, int64_t position)
+{
+    const float *row = head_row(work, heads, position);
+    for (int64_t channel = 0; channel < work->size; channel += GW_PANEL_WIDTH)
+        __builtin_prefetch(row + channel, 0, 2);
+}
+
 /* Q^T goes in panels, scaled, with zeros for the lanes that have no query. */
 static void load_queries(const head_work *work)
 {
+    enum { ROWS_AHEAD = 4 };
     const float scale = work->attention->scale;
     for (int64_t query = 0; query < gw_round_up(work->queries, TILE_COLUMNS); query++) {
+        if (query + ROWS_AHEAD < work->queries) {
+            fetch_row(work, work->attention->q, work->first_query + query + ROWS_AHEAD);
+            fetch_row(work, work->attention->k, query);
+            fetch_row(work, work->attention->v, query);
+            fetch_row(work, work->attention->out, work->first_query + query);
+        }
         float *lane = work->scratch + work->at.queries + gw_panels_index(work->size, query, 0);
         const float *q = query < work->queries ? head_row(work, work->attention->q, work->first_query + query) : NULL;
         for (int64_t channel = 0; channel < work->size; channel++)

@@ -50,8 +50,8 @@ ALWAYS_INLINE void multiply_step(vec sums[][2], int rows, const float *a, int64_
 #pragma GCC unroll 12
     for (int row = 0; row < rows; row++) {
         vec element = vec_splat(a[row * a_row]);
-        sums[row][0] = vec_fma(element, left, sums[row][0]);
-        sums[row][1] = vec_fma(element, right, sums[row][1]);
+        sums[row][0] = vec_accumulate(sums[row][0], element, left);
+        sums[row][1] = vec_accumulate(sums[row][1], element, right);
     }
 }
 
