@@ -4,6 +4,15 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+/* Weights and activations are streamed, and small pages would cost them a fault or a TLB miss every 4 KiB. */
+static void prefer_huge_pages(char *block, size_t bytes)
+{
+    const size_t huge_page = (size_t)2 << 20, skipped = -(uintptr_t)block % huge_page;
+    if (bytes >= skipped + huge_page)
+        (void)madvise(block + skipped, (bytes - skipped) / huge_page * huge_page, MADV_HUGEPAGE);
+}
 
 static gw_status allocate(const gw_device *device, size_t bytes, bool mapped, void **out, gw_error *err)
 {
@@ -11,7 +20,10 @@ static gw_status allocate(const gw_device *device, size_t bytes, bool mapped, vo
     if (device->kind == GW_CUDA)
         return gw_gpu_alloc(device->index, bytes ? bytes : 1, mapped, out, err);
     *out = gw_alloc_aligned(bytes);
-    return *out ? GW_OK : GW_FAIL(err, GW_NO_MEMORY, "out of memory while allocating %zu MiB", bytes >> 20);
+    if (!*out)
+        return GW_FAIL(err, GW_NO_MEMORY, "out of memory while allocating %zu MiB", bytes >> 20);
+    prefer_huge_pages(*out, bytes);
+    return GW_OK;
 }
 
 static void release(const gw_device *device, void *block, bool mapped)

@@ -14,7 +14,7 @@ typedef struct gw_bucket {
 gw_status gw_bucket_for(gw_output output, int64_t sequences, int64_t tokens, gw_bucket *out, gw_error *err);
 
 /* The first words of an input block. */
-enum { GW_WORD_TOKENS, GW_WORD_SEQUENCES, GW_WORD_PROMPT_TOKENS, GW_WORD_OFFSETS = 4 };
+enum { GW_WORD_TOKENS = 0, GW_WORD_SEQUENCES = 1, GW_WORD_PROMPT_TOKENS = 2, GW_WORD_OFFSETS = 4 };
 
 /* Where each index array starts, or 0 for one that no step reads. All are multiples of 4 words, as is the total. */
 typedef struct gw_input_layout {

@@ -87,7 +87,8 @@ static gw_gemm_problem gemm(const site *at, const gw_launch *launch)
 static gw_attention_problem attention(const site *at, const gw_launch *launch)
 {
     const gw_attention_node *node = &launch->step->node->attention;
-    const gw_matrix qkv = result_of(at, launch->x), out = result_of(at, launch);
+    const gw_matrix qkv = {address(at->memory, &launch->x->y), launch->x->step->width, launch->x->step->dtype};
+    const gw_matrix out = result_of(at, launch);
     const int64_t width = launch->step->width, head_size = width / node->heads;
     return (gw_attention_problem){.sequences = at->plan->bucket.sequences,
                                   .tokens = at->rows,
@@ -164,7 +165,8 @@ void gw_launch_pose(gw_launch *launch, const gw_plan *plan, const gw_plan_memory
                      .live_rows = words + (pooled ? GW_WORD_SEQUENCES : GW_WORD_TOKENS)};
     gw_problem *problem = &launch->call.problem;
     launch->call.workspace = launch->workspace.bytes ? address(memory, &launch->workspace) : NULL;
-    switch (launch->step ? launch->step->kind : GW_STEP_NONE) {
+    const gw_step_kind kind = launch->step ? launch->step->kind : GW_STEP_NONE;
+    switch (kind) {
     case GW_STEP_NONE:
         launch->op = &gw_elementwise_op;
         problem->elementwise = input_copy(plan, memory);

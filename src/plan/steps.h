@@ -125,8 +125,5 @@ void *gw_placeholder(void);
 
 gw_status gw_graph_fuse(gw_graph *graph, gw_error *err);
 
-/* Points each step's constants into `block`, or with NULL at the placeholder, and returns the bytes that they take. */
-size_t gw_graph_place_weights(gw_graph *graph, void *block);
-
 /* Allocates the constants, and fills them from the checkpoint's tensors. */
 gw_status gw_graph_load_weights(gw_graph *graph, int threads, gw_error *err);

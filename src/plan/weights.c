@@ -62,7 +62,8 @@ static void place_step(const gw_graph *graph, gw_step *step, cursor *at)
     constants->bytes = at->used - used_before;
 }
 
-size_t gw_graph_place_weights(gw_graph *graph, void *block)
+/* Returns the bytes that the constants take. A NULL block only measures them. */
+static size_t place_weights(gw_graph *graph, void *block)
 {
     cursor at = {.block = block};
     for (int32_t number = 1; number < graph->step_count; number++)
@@ -74,7 +75,7 @@ size_t gw_graph_place_weights(gw_graph *graph, void *block)
 static gw_status load_step(const gw_graph *graph, const gw_step *step, gw_loader *loader, gw_error *err)
 {
     const gw_constants *constants = &step->constants;
-    for (int i = 0; i < step->lookup_count && gw_graph_copies(graph); i++) {
+    for (int i = 0; i < GW_MAX_LOOKUPS && step->lookups[i] && gw_graph_copies(graph); i++) {
         gw_matrix_recipe table = {.source = &(gw_linear_weights){.parts = 1, .weight = {step->lookups[i]->table}},
                                   .weights = constants->tables[i],
                                   .layout = GW_WEIGHT_ROWS};
@@ -100,8 +101,8 @@ static gw_status load_step(const gw_graph *graph, const gw_step *step, gw_loader
 
 gw_status gw_graph_load_weights(gw_graph *graph, int threads, gw_error *err)
 {
-    GW_TRY(gw_device_alloc(&graph->device, gw_graph_place_weights(graph, NULL), &graph->constants, err));
-    (void)gw_graph_place_weights(graph, graph->constants);
+    GW_TRY(gw_device_alloc(&graph->device, place_weights(graph, NULL), &graph->constants, err));
+    (void)place_weights(graph, graph->constants);
 
     gw_loader *loader;
     GW_TRY(gw_loader_create(&graph->device, gw_graph_copies(graph), threads, &loader, err));

@@ -138,6 +138,31 @@ static void a_layer_takes_seven_kernels_or_five_with_folded_norms(void **state)
     }
 }
 
+static void a_hopper_gpu_folds_norms_in_16_bits_only(void **state)
+{
+    (void)state;
+    const gw_device h100 = {.kind = GW_CUDA, .sm = 90, .processors = 132, .max_shared_bytes = 227 * 1024};
+    gw_device a100 = h100;
+    a100.sm = 80;
+    const struct {
+        backend on;
+        int norms;
+    } cases[] = {{{.device = h100, .dtype = GW_F16}, 1},
+                 {{.device = h100, .dtype = GW_BF16}, 1},
+                 {{.device = h100, .dtype = GW_F32}, 4},
+                 {{.device = a100, .dtype = GW_F16}, 4}};
+    for (size_t i = 0; i < GW_COUNT(cases); i++) {
+        fixture f = fixture_open(cases[i].on, 1);
+        record_transformer(&f, 2, 128, 2, false);
+        assert_ok(gw_graph_fuse(f.graph, &last_error));
+        int norms = 0;
+        for (int32_t number = 1; number <= f.graph->outputs[GW_HIDDEN_STATES]; number++)
+            norms += f.graph->steps[number].kind == GW_STEP_NORM;
+        assert_int_equal(norms, cases[i].norms);
+        fixture_close(&f);
+    }
+}
+
 static void each_gemm_points_at_the_weights_of_the_next(void **state)
 {
     (void)state;
@@ -203,15 +228,19 @@ static void mapped_weights_can_be_read_again_after_loading(void **state)
     (void)state;
     enum { WIDTH = 64, SKIPPED = 100 };
     fixture f = fixture_open(cpu_backend(GW_F32, false), 1);
-    gw_linear_weights linear = {.parts = 1, .weight = {random_tensor(&f, WIDTH, WIDTH, 0, 0.2f)}};
-    const size_t bytes = (size_t)WIDTH * WIDTH * (size_t)gw_dtype_size(linear.weight[0].dtype);
+    gw_tensor weight = random_tensor(&f, WIDTH, WIDTH, 0, 0.2f);
+    const size_t bytes = (size_t)WIDTH * WIDTH * (size_t)gw_dtype_size(weight.dtype);
     FILE *file = tmpfile();
-    assert_non_null(file);
-    assert_true(fseek(file, SKIPPED, SEEK_SET) == 0 && fwrite(linear.weight[0].data, bytes, 1, file) && !fflush(file));
+    if (!file) {
+        fail_msg("cannot create a temporary file");
+        return;
+    }
+    assert_true(fseek(file, SKIPPED, SEEK_SET) == 0 && fwrite(weight.data, bytes, 1, file) && !fflush(file));
     char *mapping = mmap(NULL, SKIPPED + bytes, PROT_READ, MAP_PRIVATE, fileno(file), 0);
     assert_ptr_not_equal(mapping, MAP_FAILED);
-    linear.weight[0].data = mapping + SKIPPED;
-    linear.weight[0].mapped = true;
+    weight.data = mapping + SKIPPED;
+    weight.mapped = true;
+    const gw_linear_weights linear = {.parts = 1, .weight = {weight}};
     gw_graph_set_output(f.graph, GW_HIDDEN_STATES, gw_linear(f.graph, random_lookup(&f, WIDTH, GW_TOKEN_IDS), &linear));
     assert_outputs_match(&f);
     fixture_close(&f);
@@ -296,6 +325,7 @@ int main(void)
         cmocka_unit_test(transformers_match_the_reference),
         cmocka_unit_test(random_graphs_match_the_reference),
         cmocka_unit_test(a_layer_takes_seven_kernels_or_five_with_folded_norms),
+        cmocka_unit_test(a_hopper_gpu_folds_norms_in_16_bits_only),
         cmocka_unit_test(each_gemm_points_at_the_weights_of_the_next),
         cmocka_unit_test(folded_rows_sum_to_less_than_an_ulp),
         cmocka_unit_test(a_table_may_be_longer_than_the_staging_memory),
