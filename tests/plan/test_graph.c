@@ -244,7 +244,8 @@ static void mapped_weights_can_be_read_again_after_loading(void **state)
     gw_graph_set_output(f.graph, GW_HIDDEN_STATES, gw_linear(f.graph, random_lookup(&f, WIDTH, GW_TOKEN_IDS), &linear));
     assert_outputs_match(&f);
     fixture_close(&f);
-    assert_true(munmap(mapping, SKIPPED + bytes) == 0 && fclose(file) == 0);
+    assert_int_equal(munmap(mapping, SKIPPED + bytes), 0);
+    assert_int_equal(fclose(file), 0);
 }
 
 static gw_status finish_with_weight(gw_dtype dtype, float weight)
