@@ -1,0 +1,204 @@
+/* Kernel choice on devices that are only described. */
+#include "cpu/kernels.h"
+#include "problems.h"
+
+#define H100 described_gpu(90, 132, 232448)
+#define A100 described_gpu(80, 108, 166912)
+#define T4 described_gpu(75, 40, 65536)
+#define RTX_5090 described_gpu(120, 170, 101376)
+
+enum { MAX_ROWS = 16 };
+
+static gw_status never_run(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    (void)stream;
+    (void)call;
+    return GW_FAIL(err, GW_INVALID, "choosing must not run a kernel");
+}
+
+/* The op as a build with every kernel has it. Its table lasts until the next call. */
+static gw_op fully_built(const gw_op *op)
+{
+    static gw_kernel rows[MAX_ROWS];
+    memset(rows, 0, sizeof rows);
+    for (int i = 0; op->kernels[i].name; i++) {
+        assert_true(i + 1 < MAX_ROWS);
+        rows[i] = op->kernels[i];
+        rows[i].run = never_run;
+    }
+    return (gw_op){op->name, op->validate, op->describe, rows};
+}
+
+/* The chosen row's name, or the reason that there is none. */
+static const char *chosen(const gw_op *op, gw_device device, gw_problem problem)
+{
+    static gw_error err;
+    gw_op built = fully_built(op);
+    gw_choice choice;
+    return gw_op_choose(&built, &device, &problem, &choice, &err) == GW_OK ? choice.kernel->name : err.reason;
+}
+
+static void hopper_gemm(void **state)
+{
+    (void)state;
+    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 768, 3072, GW_F16)), "sm90_split");
+    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(4096, 3072, 768, GW_BF16)), "sm90_dense");
+    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(512, 768, 768, GW_F32)), "sm90_tf32x3");
+    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 1, 384, GW_F32)), "cuda_simt");
+    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 768, 769, GW_F16)), "cuda_simt");
+
+    gw_problem unaligned = gemm_of(8, 768, 768, GW_F16);
+    unaligned.gemm.x.data = block + 1;
+    assert_string_equal(chosen(&gw_gemm_op, H100, unaligned), "cuda_simt");
+}
+
+static void hopper_attention(void **state)
+{
+    (void)state;
+    assert_string_equal(chosen(&gw_attention_op, H100, attention_of(64, GW_F16)), "sm90");
+    assert_string_equal(chosen(&gw_attention_op, H100, attention_of(32, GW_BF16)), "sm90");
+    assert_string_equal(chosen(&gw_attention_op, H100, attention_of(64, GW_F32)), "mma_tf32x3");
+    assert_string_equal(chosen(&gw_attention_op, H100, attention_of(26, GW_F16)), "cuda_simt");
+    assert_contains(chosen(&gw_attention_op, H100, attention_of(264, GW_F16)),
+                    "cuda_simt needs a head size of at most");
+
+    gw_problem unaligned = attention_of(64, GW_F32);
+    unaligned.attention.v.token_stride += 2;
+    assert_string_equal(chosen(&gw_attention_op, H100, unaligned), "cuda_simt");
+}
+
+/* 12.0 is not "9.0 or better". */
+static void other_gpus(void **state)
+{
+    (void)state;
+    const gw_device gpus[] = {T4, A100, RTX_5090};
+    for (size_t i = 0; i < GW_COUNT(gpus); i++) {
+        assert_string_equal(chosen(&gw_gemm_op, gpus[i], gemm_of(512, 768, 768, GW_F16)), "cuda_simt");
+        assert_string_equal(chosen(&gw_attention_op, gpus[i], attention_of(64, GW_F16)), "cuda_simt");
+        assert_string_equal(chosen(&gw_attention_op, gpus[i], attention_of(64, GW_F32)),
+                            gpus[i].sm >= 80 ? "mma_tf32x3" : "cuda_simt");
+        assert_string_equal(chosen(&gw_norm_op, gpus[i], norm_of(GW_F16)), "cuda");
+        assert_string_equal(chosen(&gw_embedding_op, gpus[i], embedding_of(GW_F16)), "cuda");
+        assert_string_equal(chosen(&gw_pool_op, gpus[i], pool_of(GW_F16)), "cuda");
+        assert_string_equal(chosen(&gw_elementwise_op, gpus[i], elementwise_of(GW_F16)), "cuda");
+    }
+    assert_contains(chosen(&gw_norm_op, described_gpu(70, 80, 98304), norm_of(GW_F16)), "7.5 or later");
+}
+
+static void cpu_levels(void **state)
+{
+    (void)state;
+    const char *const names[] = {"cpu_plain", "cpu_avx2", "cpu_avx512"};
+    for (gw_cpu_level level = GW_CPU_PLAIN; level <= GW_CPU_AVX512; level++) {
+        gw_device cpu = described_cpu(level);
+        gw_problem gemm = gemm_of(128, 768, 768, GW_F32);
+        assert_string_equal(chosen(&gw_gemm_op, cpu, gemm), "cpu_plain");
+        gemm.gemm.w_layout = GW_WEIGHT_PANELS;
+        assert_string_equal(chosen(&gw_gemm_op, cpu, gemm), names[level]);
+        gemm.gemm.y_moments = block;
+        assert_string_equal(chosen(&gw_gemm_op, cpu, gemm), "cpu_plain");
+
+        assert_string_equal(chosen(&gw_attention_op, cpu, attention_of(64, GW_F32)), names[level]);
+        assert_string_equal(chosen(&gw_attention_op, cpu, attention_of(64, GW_F16)), "cpu_plain");
+        assert_string_equal(chosen(&gw_attention_op, cpu, attention_of(264, GW_F32)), "cpu_plain");
+        assert_string_equal(chosen(&gw_norm_op, cpu, norm_of(GW_F32)), names[level]);
+        assert_string_equal(chosen(&gw_norm_op, cpu, norm_of(GW_BF16)), "cpu_plain");
+
+        bool packs = GW_WITH_X86 && level != GW_CPU_PLAIN;
+        assert_int_equal(gw_gemm_weight_layout(&cpu, GW_F32), packs ? GW_WEIGHT_PANELS : GW_WEIGHT_ROWS);
+        assert_int_equal(gw_gemm_weight_layout(&cpu, GW_F16), GW_WEIGHT_ROWS);
+    }
+}
+
+static void a_refusal_gives_every_reason(void **state)
+{
+    (void)state;
+    gw_problem problem = gemm_of(8, 768, 768, GW_F16);
+    problem.gemm.y_moments = block;
+    const char *reason = chosen(&gw_gemm_op, A100, problem);
+    assert_contains(reason, "no gemm kernel takes 8 x 768 x 768 fp16, row moments on cuda:0");
+    assert_contains(reason, "sm90_dense needs compute capability 9.0");
+    assert_contains(reason, "cuda_simt takes no row moments");
+    assert_contains(reason, "cpu_plain needs a CPU");
+}
+
+static void a_build_without_cuda_says_so(void **state)
+{
+    (void)state;
+    gw_device gpu = H100;
+    gw_problem problem = norm_of(GW_F16);
+    gw_choice choice;
+    gw_error err;
+    assert_int_equal(gw_op_choose(&gw_norm_op, &gpu, &problem, &choice, &err), GW_WITH_CUDA ? GW_OK : GW_UNSUPPORTED);
+    if (!GW_WITH_CUDA)
+        assert_contains(err.reason, "cuda is not in this build");
+}
+
+static void norms_fold_only_on_hopper(void **state)
+{
+    (void)state;
+    const gw_device hopper = H100, others[] = {A100, RTX_5090, described_cpu(GW_CPU_AVX512)};
+    assert_true(gw_gemm_folds_norms(&hopper, GW_F16, 2304, 768));
+    assert_true(gw_gemm_folds_norms(&hopper, GW_BF16, 384, 1536));
+    assert_false(gw_gemm_folds_norms(&hopper, GW_F16, 768, 769));
+    assert_false(gw_gemm_folds_norms(&hopper, GW_F16, 3, 768));
+    for (size_t i = 0; i < GW_COUNT(others); i++)
+        assert_false(gw_gemm_folds_norms(&others[i], GW_F16, 2304, 768));
+
+    gw_problem problem = gemm_of(8, 200, 768, GW_F16);
+    assert_int_equal(gw_gemm_moment_parts(&problem.gemm, (gw_tactic){.tile_n = 64}), 4);
+    assert_int_equal(gw_gemm_moment_parts(&problem.gemm, (gw_tactic){0}), 1);
+}
+
+static void expect_lowest_estimate(gw_device device, gw_problem problem)
+{
+    gw_op op = fully_built(&gw_gemm_op);
+    gw_choice choice;
+    assert_int_equal(gw_op_choose(&op, &device, &problem, &choice, NULL), GW_OK);
+
+    float lowest = INFINITY, of_choice = NAN;
+    for (const gw_kernel *kernel = op.kernels; kernel->name; kernel++) {
+        if (!kernel->tactics || gw_kernel_declines(kernel, &device, &problem))
+            continue;
+        gw_candidate candidates[GW_MAX_TACTICS];
+        int count = kernel->tactics(&device, &problem, candidates);
+        assert_in_range(count, 1, GW_MAX_TACTICS);
+        for (int i = 0; i < count; i++) {
+            assert_true(candidates[i].microseconds > 0 && isfinite(candidates[i].microseconds));
+            lowest = fminf(lowest, candidates[i].microseconds);
+            if (kernel == choice.kernel && memcmp(&candidates[i].tactic, &choice.tactic, sizeof choice.tactic) == 0)
+                of_choice = candidates[i].microseconds;
+        }
+    }
+    assert_true(of_choice == lowest);
+}
+
+/* Also on the smallest slice of an H100, with 16 multiprocessors. */
+static void the_lowest_estimate_wins(void **state)
+{
+    (void)state;
+    const int64_t rows[] = {1, 8, 9, 64, 100, 512, 4096, 100000}, widths[] = {8, 200, 384, 768, 3072};
+    for (size_t m = 0; m < GW_COUNT(rows); m++) {
+        for (size_t i = 0; i < GW_COUNT(widths) * GW_COUNT(widths); i++) {
+            int64_t n = widths[i / GW_COUNT(widths)], k = widths[i % GW_COUNT(widths)];
+            expect_lowest_estimate(H100, gemm_of(rows[m], n, k, GW_F16));
+            expect_lowest_estimate(H100, gemm_of(rows[m], n, k, GW_F32));
+            expect_lowest_estimate(described_gpu(90, 16, 232448), gemm_of(rows[m], n, k, GW_BF16));
+        }
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(hopper_gemm),
+        cmocka_unit_test(hopper_attention),
+        cmocka_unit_test(other_gpus),
+        cmocka_unit_test(cpu_levels),
+        cmocka_unit_test(a_refusal_gives_every_reason),
+        cmocka_unit_test(a_build_without_cuda_says_so),
+        cmocka_unit_test(norms_fold_only_on_hopper),
+        cmocka_unit_test(the_lowest_estimate_wins),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
