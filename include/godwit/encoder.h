@@ -1,7 +1,8 @@
 /* What encoder models compute: embeddings, logits and hidden states.
  *
  * A call takes any number of inputs, batches them by tokens without padding, and writes FP32 results in input order
- * to the caller's host memory. `capacity` counts the floats that `out` holds. */
+ * to the caller's host memory. `capacity` counts the floats that `out` holds. A result that is not finite is an
+ * error. After any failure the session still works. */
 #ifndef GODWIT_ENCODER_H
 #define GODWIT_ENCODER_H
 
@@ -23,7 +24,7 @@ typedef struct gw_request {
     size_t size;
     const gw_input *inputs;
     size_t count;
-    const char *prompt;      /* gw_embed() puts it before each text; default: NULL, the folder's default prompt */
+    const char *prompt;      /* goes before each text, pair or query; default: NULL, the folder's default prompt */
     const char *prompt_name; /* or one of the folder's named prompts; default: NULL */
     int64_t max_tokens;      /* where texts are truncated; default: 0, the model's own limit */
     gw_progress_fn progress; /* inputs done, after each batch */
@@ -45,7 +46,8 @@ GW_API gw_status gw_classify(gw_session *session, const gw_request *request, flo
 GW_API gw_status gw_rerank(gw_session *session, const gw_input *query, const gw_request *request, float *out,
                            size_t capacity, gw_error *err);
 
-/* The last layer, [all tokens, hidden_size], one input after another. Inputs must be ids. */
+/* The last layer, [all tokens, hidden_size], one input after another. Inputs must be ids. With a NULL `out` and a
+ * capacity of 0 the model runs and the states stay on the device, unchecked: that times the forward pass alone. */
 GW_API gw_status gw_hidden_states(gw_session *session, const gw_request *request, float *out, size_t capacity,
                                   gw_error *err);
 

@@ -27,8 +27,7 @@ gw_status gw_config_expect(const json_object *object, const char *key, const cha
 typedef struct gw_tokenizer_usage {
     int32_t max_tokens;  /* INT32_MAX: no limit */
     bool gives_type_ids; /* the model is told which text of a pair a token belongs to */
-    bool truncates_left;
 } gw_tokenizer_usage;
 
-/* Fields on which the file is silent keep their values. */
+/* Fields on which the folder is silent keep their values. */
 gw_status gw_tokenizer_usage_read(const char *dir, gw_tokenizer_usage *usage, gw_error *err);

@@ -1,0 +1,164 @@
+/* Embedding, classifying and reranking: one loop over batches, with the next one packed while the last one runs. */
+#include "tasks/session.h"
+
+#include <string.h>
+
+/* Where a job's rows go. */
+typedef struct sink {
+    float *next;        /* NULL: they stay on the device */
+    size_t width;       /* that the caller gets */
+    size_t graph_width; /* that the model computes */
+} sink;
+
+static bool all_finite(const float *values, size_t count)
+{
+    /* An exponent of all ones carries into the sign bit. Unlike isfinite(), this vectorises. */
+    const uint32_t exponent = 0x7F800000U;
+    const uint32_t exponent_one = 0x00800000U;
+    uint32_t carries = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        carries |= (bits & exponent) + exponent_one;
+    }
+    return carries >> 31U == 0;
+}
+
+static gw_status check_results(const gw_job *job, const gw_packed *packed, const sink *results, gw_error *err)
+{
+    const float *rows = results->next;
+    for (size_t i = packed->first_input; i < packed->first_input + (size_t)packed->batch.sequences; i++) {
+        size_t count = results->width * (job->output == GW_HIDDEN_STATES ? job->request.inputs[i].id_count : 1);
+        if (!all_finite(rows, count)) {
+            bool narrow = job->model->dtype == GW_F16;
+            gw_error_set(err, "its result is not finite in %s; %s", gw_dtype_name(job->model->dtype),
+                         narrow ? "the model may pass that type's range, so load it as bf16 or fp32"
+                                : "the model's weights may be damaged");
+            gw_job_blame(job, i, err);
+            return narrow ? GW_UNSUPPORTED : GW_BAD_FILE;
+        }
+        rows += count;
+    }
+    return GW_OK;
+}
+
+static gw_status collect(gw_session *session, const gw_job *job, const gw_packed *packed, sink *results, gw_error *err)
+{
+    size_t rows = (size_t)(job->output == GW_HIDDEN_STATES ? packed->tokens : packed->batch.sequences);
+    bool cut = results->width < results->graph_width;
+    GW_TRY(gw_runner_collect(session->runner, cut ? session->full_rows : results->next, err));
+    if (results->next) {
+        for (size_t row = 0; cut && row < rows; row++)
+            memcpy(results->next + row * results->width, session->full_rows + row * results->graph_width,
+                   results->width * sizeof(float));
+        GW_TRY(check_results(job, packed, results, err));
+        results->next += rows * results->width;
+    }
+    session->stats.inputs += packed->batch.sequences;
+    session->stats.truncated_inputs += packed->truncated_inputs;
+    session->stats.tokens += packed->tokens;
+    session->stats.batches++;
+    return GW_OK;
+}
+
+static gw_status start(gw_session *session, const gw_job *job, const gw_packed *packed, const sink *results,
+                       gw_error *err)
+{
+    const gw_request *request = &job->request;
+    if (request->cancel && request->cancel(request->user))
+        return GW_FAIL(err, GW_CANCELLED, "cancelled after %zu of %zu inputs", packed->first_input, request->count);
+    if (results->width < results->graph_width &&
+        !gw_reserve((void *)&session->full_rows, &session->full_rows_capacity,
+                    (size_t)packed->batch.sequences * results->graph_width, sizeof(float)))
+        return GW_OUT_OF_MEMORY(err);
+    return gw_runner_start(session->runner, job->output, &packed->batch, err);
+}
+
+static gw_status run_batches(gw_session *session, const gw_job *job, sink *results, gw_error *err)
+{
+    const gw_request *request = &job->request;
+    gw_packed next;
+    GW_TRY(gw_batcher_begin(&session->batcher, job, err));
+    GW_TRY(gw_batcher_next(&session->batcher, &next, err));
+    while (next.batch.sequences > 0) {
+        gw_packed running = next;
+        GW_TRY(start(session, job, &running, results, err));
+        /* Whatever becomes of the next batch, the running one is collected: that keeps the session usable. */
+        gw_status packing = gw_batcher_next(&session->batcher, &next, err);
+        GW_TRY(collect(session, job, &running, results, err));
+        if (request->progress)
+            request->progress(request->user, (int64_t)next.first_input, (int64_t)request->count);
+        GW_TRY(packing);
+    }
+    return GW_OK;
+}
+
+static gw_status check_capacity(const gw_job *job, const sink *results, size_t capacity, gw_error *err)
+{
+    if (job->output == GW_HIDDEN_STATES && !results->next && capacity == 0)
+        return GW_OK;
+    size_t rows = job->output == GW_HIDDEN_STATES ? (size_t)job->id_count : job->request.count;
+    size_t room = results->next ? capacity : 0;
+    if (rows > room / results->width)
+        return GW_FAIL(err, GW_INVALID, "the output has room for %zu floats, and the result is %zu rows of %zu", room,
+                       rows, results->width);
+    return GW_OK;
+}
+
+static gw_status check_head(const gw_model *model, bool reranking, gw_error *err)
+{
+    int32_t labels = model->architecture.labels;
+    if (labels == 0)
+        return GW_FAIL(err, GW_INVALID, "%s cannot %s, since it has no sequence-classification head: %s", model->dir,
+                       reranking ? "rerank" : "classify", model->no_head.reason);
+    if (reranking && labels != 1)
+        return GW_FAIL(err, GW_INVALID,
+                       "%s has %d labels, and reranking needs a model with one; classify pairs instead", model->dir,
+                       labels);
+    return GW_OK;
+}
+
+static gw_status run(gw_session *session, gw_output output, const gw_input *query, const gw_request *request,
+                     sink results, size_t capacity, gw_error *err)
+{
+    if (!session || !request)
+        return GW_FAIL(err, GW_INVALID, "the %s is NULL", session ? "request" : "session");
+    if (session->running)
+        return GW_FAIL(err, GW_INVALID, "the session is in the middle of another call; use a second session");
+    const gw_model *model = session->model;
+    if (output == GW_LOGITS)
+        GW_TRY(check_head(model, query != NULL, err));
+    gw_job job;
+    GW_TRY(gw_job_prepare(model, output, query, request, &job, err));
+    results.graph_width = (size_t)gw_graph_output_width(model->graph, output);
+    results.width = output == GW_EMBEDDINGS ? (size_t)model->embedding_size : results.graph_width;
+    GW_TRY(check_capacity(&job, &results, capacity, err));
+
+    session->running = true;
+    gw_status status = run_batches(session, &job, &results, err);
+    session->running = false;
+    return status;
+}
+
+gw_status gw_embed(gw_session *session, const gw_request *request, float *out, size_t capacity, gw_error *err)
+{
+    return run(session, GW_EMBEDDINGS, NULL, request, (sink){.next = out}, capacity, err);
+}
+
+gw_status gw_classify(gw_session *session, const gw_request *request, float *out, size_t capacity, gw_error *err)
+{
+    return run(session, GW_LOGITS, NULL, request, (sink){.next = out}, capacity, err);
+}
+
+gw_status gw_rerank(gw_session *session, const gw_input *query, const gw_request *request, float *out, size_t capacity,
+                    gw_error *err)
+{
+    if (!query)
+        return GW_FAIL(err, GW_INVALID, "the query is NULL");
+    return run(session, GW_LOGITS, query, request, (sink){.next = out}, capacity, err);
+}
+
+gw_status gw_hidden_states(gw_session *session, const gw_request *request, float *out, size_t capacity, gw_error *err)
+{
+    return run(session, GW_HIDDEN_STATES, NULL, request, (sink){.next = out}, capacity, err);
+}

@@ -1,0 +1,33 @@
+/* A loaded model, as the tasks see it. */
+#pragma once
+
+#include "formats/recipe.h"
+#include "models/family.h"
+
+#include <godwit/model.h>
+
+/* How two lists of ids, each with its special tokens, become a pair: the second loses its first token. */
+typedef struct gw_pair_layout {
+    bool known;
+    bool doubles_separator; /* the first list's last token takes that token's place */
+    int32_t second_type;
+} gw_pair_layout;
+
+struct gw_model {
+    char *dir;
+    gw_device device;
+    gw_dtype dtype;
+    int32_t threads;
+
+    gw_recipe recipe;
+    gw_architecture architecture;
+    gw_checkpoint *checkpoint;
+    gw_graph *graph;
+    int64_t parameters;
+    int32_t embedding_size; /* after truncate_dim */
+    gw_error no_head;       /* why there are no logits, where there are none */
+
+    gw_tokenizer *tokenizer; /* may be NULL */
+    gw_tokenizer_usage usage;
+    gw_pair_layout pairs;
+};
