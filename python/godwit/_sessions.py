@@ -86,7 +86,7 @@ class SessionPool:
         # Signals reach the main thread alone, and the others would wait for the GIL before every batch.
         request.cancel = session.cancel if threading.get_ident() == threading.main_thread().ident else _NO_CANCEL
         # NumPy's own way to an address takes three times as long.
-        address = ctypes.byref(ctypes.c_char.from_buffer(out)) if out.size else out.ctypes.data
+        address = ctypes.byref(ctypes.c_char.from_buffer(out.data)) if out.size else out.ctypes.data
         try:
             status = function(session.handle.address, *leading, request, address, out.size, session.reason)
             if session.raised:

@@ -1,0 +1,44 @@
+"""The benchmarks run from end to end, on a tiny model."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+BENCH = Path(__file__).resolve().parents[2] / "bench"
+
+
+def run(script, *arguments):
+    result = subprocess.run([sys.executable, BENCH / script, *arguments], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def tiny_bert(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(BENCH)
+    import workload
+
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2}
+    workload.write_random_bert(tmp_path, workload.BERT_BASE_CASED | sizes)
+    return tmp_path
+
+
+@pytest.mark.parametrize("peers", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_bert(tiny_bert, device, peers):
+    options = ["--model", tiny_bert, "--device", device, "--output", tiny_bert, "--rounds", "1", "--dtypes", "fp32"]
+    table = run("bert.py", *options, "--batches", "2", "--lengths", "7", "8", *([] if peers else ["--no-peers"]))
+    results = json.loads((tiny_bert / "bert.json").read_text())
+    contestants = ["godwit", "tuned", "transformers"] if peers else ["godwit"]
+    assert [(cell["length"], list(cell["ms"])) for cell in results["cells"]] == [(7, contestants), (8, contestants)]
+    assert all(row in table for row in ("| 2x7 |", "7 over 8", "8x257 over 8x256", "64 ragged over 64x242"))
+    assert run("report.py", tiny_bert / "bert.json") == table
+    run("plot.py", tiny_bert / "bert.json", tiny_bert / "bert.svg")
+    assert "fp32, batch 2" in (tiny_bert / "bert.svg").read_text()
+
+
+@pytest.mark.full
+def test_cpu(tiny_bert):
+    assert "| 8x127 |" in run("cpu.py", "--model", tiny_bert, "--rounds", "1")
