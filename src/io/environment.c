@@ -1,0 +1,103 @@
+#include "io/environment.h"
+
+#include <ctype.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+const char *gw_environment(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static bool is_set_true(const char *name)
+{
+    static const char *const words[] = {"1", "on", "yes", "true"};
+    const char *value = gw_environment(name);
+    for (size_t i = 0; value && i < GW_COUNT(words); i++)
+        if (strcasecmp(value, words[i]) == 0)
+            return true;
+    return false;
+}
+
+/* No shell expands the ~ in a Dockerfile or a service file. */
+static gw_status expand_home(const char *path, gw_path *out, gw_error *err)
+{
+    if (path[0] != '~' || (path[1] != '/' && path[1] != '\0'))
+        return gw_path_join(path, "", out, err);
+    const char *home = gw_environment("HOME");
+    struct passwd entry, *user = NULL;
+    char strings[GW_PATH_BYTES];
+    if (!home && getpwuid_r(getuid(), &entry, strings, sizeof strings, &user) == 0 && user)
+        home = user->pw_dir;
+    if (!home)
+        return GW_FAIL(err, GW_BAD_FILE, "there is no home folder for the model cache: set HF_HOME");
+    return gw_path_join(home, path + (path[1] ? 2 : 1), out, err);
+}
+
+/* `chosen` if there is one, else `name` inside HF_HOME. */
+static gw_status locate(const char *chosen, const char *name, gw_path *out, gw_error *err)
+{
+    if (chosen)
+        return expand_home(chosen, out, err);
+    const char *home = gw_environment("HF_HOME"), *caches = gw_environment("XDG_CACHE_HOME");
+    GW_TRY(expand_home(home ? home : caches ? caches : "~/.cache", out, err));
+    if (!home)
+        GW_TRY(gw_path_join(out->text, "huggingface", out, err));
+    return gw_path_join(out->text, name, out, err);
+}
+
+gw_status gw_hub_cache_folder(gw_path *out, gw_error *err)
+{
+    const char *chosen = gw_environment("HF_HUB_CACHE");
+    return locate(chosen ? chosen : gw_environment("HUGGINGFACE_HUB_CACHE"), "hub", out, err);
+}
+
+const char *gw_hub_endpoint(void)
+{
+    const char *endpoint = gw_environment("HF_ENDPOINT");
+    return endpoint ? endpoint : "https://huggingface.co";
+}
+
+const char *gw_hub_offline(void)
+{
+    const char *name = gw_environment("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    return is_set_true(name) ? name : NULL;
+}
+
+static gw_status clean_token(const char *text, const char *source, char token[GW_TOKEN_BYTES], gw_error *err)
+{
+    static const char spaces[] = " \t\r\n";
+    text += strspn(text, spaces);
+    size_t size = 0;
+    while (isgraph((unsigned char)text[size]))
+        size++;
+    /* A line end inside it would start a header of its own. */
+    if (size >= GW_TOKEN_BYTES || text[size + strspn(text + size, spaces)] != '\0')
+        return GW_FAIL(err, GW_INVALID, "%s does not hold a token: expected one word of ASCII characters", source);
+    memcpy(token, text, size);
+    token[size] = '\0';
+    return GW_OK;
+}
+
+gw_status gw_hub_token(char token[GW_TOKEN_BYTES], gw_error *err)
+{
+    token[0] = '\0';
+    if (is_set_true("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
+        return GW_OK;
+    const char *name = gw_environment("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
+    const char *value = gw_environment(name);
+    if (value)
+        return clean_token(value, name, token, err);
+    gw_path path;
+    if (locate(gw_environment("HF_TOKEN_PATH"), "token", &path, NULL) != GW_OK || access(path.text, R_OK) != 0)
+        return GW_OK;
+    gw_file file;
+    GW_TRY(gw_file_read(path.text, GW_TOKEN_BYTES, &file, err));
+    gw_status status = clean_token(file.data, path.text, token, err);
+    gw_file_close(&file);
+    return status;
+}
