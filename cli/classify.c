@@ -1,0 +1,67 @@
+/* godwit classify */
+#include "commands.h"
+#include "job.h"
+
+#include <math.h>
+#include <string.h>
+
+/* As transformers' pipeline has it: a sigmoid for one label or independent ones, else a softmax. */
+static float probability(const gw_model_info *info, const float *logits, int32_t label)
+{
+    if (info->multi_label || info->labels == 1)
+        return (float)(1 / (1 + exp(-(double)logits[label])));
+    double sum = 0;
+    for (int32_t i = 0; i < info->labels; i++)
+        sum += exp((double)logits[i] - logits[label]);
+    return (float)(1 / sum);
+}
+
+static void write_label(const job *j, int64_t index, const gw_input *input, const float *logits)
+{
+    output *out = j->out;
+    int32_t best = 0;
+    for (int32_t i = 1; i < j->info.labels; i++)
+        if (logits[i] > logits[best])
+            best = i;
+    const char *label = gw_model_label(j->model, best);
+    float score = probability(&j->info, logits, best);
+    if (j->opts->format == OUTPUT_JSONL) {
+        output_printf(out, "{\"index\":%lld,\"label\":", (long long)index);
+        output_json_string(out, label);
+        output_text(out, ",\"score\":");
+        output_floats(out, &score, 1, ',');
+        output_text(out, ",\"logits\":[");
+        output_floats(out, logits, (size_t)j->info.labels, ',');
+        output_text(out, "]}\n");
+    } else {
+        output_printf(out, "%lld\t", (long long)index);
+        output_excerpt(out, label, strlen(label));
+        output_printf(out, "\t%.4f\t", (double)score);
+        output_excerpt(out, input->text, input->text_size);
+        output_text(out, "\n");
+    }
+}
+
+static gw_status classify_chunk(void *user, const gw_request *request, int64_t first, gw_error *err)
+{
+    job *j = user;
+    size_t labels = (size_t)j->info.labels;
+    GW_TRY(job_reserve_results(j, request->count * labels, err));
+    GW_TRY(gw_classify(j->session, request, j->results, request->count * labels, err));
+    for (size_t i = 0; i < request->count; i++)
+        write_label(j, first + (int64_t)i, &request->inputs[i], j->results + i * labels);
+    return GW_OK;
+}
+
+static gw_status classify_all(job *j, gw_error *err)
+{
+    if (j->info.labels == 0)
+        return GW_FAIL(err, GW_INVALID, "%s has no classification head: use a model trained to classify, or embed",
+                       j->opts->model);
+    return job_stream(j, classify_chunk, j, err);
+}
+
+gw_status run_classify(const options *opts, output *out, gw_error *err)
+{
+    return job_run(opts, out, classify_all, err);
+}

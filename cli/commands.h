@@ -1,0 +1,15 @@
+/* The commands, a file each. main.c lists them. */
+#pragma once
+
+#include "options.h"
+#include "output.h"
+
+gw_status run_embed(const options *opts, output *out, gw_error *err);
+gw_status run_classify(const options *opts, output *out, gw_error *err);
+gw_status run_rerank(const options *opts, output *out, gw_error *err);
+gw_status run_tokenize(const options *opts, output *out, gw_error *err);
+gw_status run_bench(const options *opts, output *out, gw_error *err);
+gw_status run_info(const options *opts, output *out, gw_error *err);
+
+/* The help of one command, or of the program if `chosen` is NULL. */
+void write_help(const command *chosen, output *out);

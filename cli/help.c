@@ -1,0 +1,46 @@
+/* --help, written from the tables of commands and flags. */
+#include "commands.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const char about_models[] = "MODEL is a folder, or a name on the Hugging Face hub, which is downloaded once.\n";
+static const char about_files[] =
+    "FILE holds a text a line; a .jsonl, .csv or .tsv file holds them in --field.\n"
+    "'-' or no FILE means standard input. Every line or record gives a result, counted from 0.\n";
+
+static void write_program_help(output *out)
+{
+    output_text(out, "Godwit runs Hugging Face transformer models on a CPU or an NVIDIA GPU.\n\n"
+                     "Usage: godwit COMMAND [MODEL] [FILE] [flags]\n\nCommands:\n");
+    for (const command *c = commands; c->name; c++)
+        output_printf(out, "  %-10s %s\n", c->name, c->summary);
+    output_printf(out, "\n%s%s\nExamples:\n", about_models, about_files);
+    for (const command *c = commands; c->name; c++)
+        output_bytes(out, c->examples, strcspn(c->examples, "\n") + 1);
+    output_text(out, "\n'godwit COMMAND --help' lists a command's flags; 'godwit --version' shows the version.\n"
+                     "Exit status: 0 on success, 1 for a failed input or run, 2 for a wrong command line.\n");
+}
+
+static void write_flag(const flag *f, output *out)
+{
+    char usage[64];
+    (void)snprintf(usage, sizeof usage, "%s%s%s %s", f->short_name ? f->short_name : "", f->short_name ? ", " : "",
+                   f->name, f->value ? f->value : "");
+    output_printf(out, "  %-34s %s\n", usage, f->help);
+}
+
+void write_help(const command *chosen, output *out)
+{
+    if (!chosen) {
+        write_program_help(out);
+        return;
+    }
+    output_printf(out, "Usage: godwit %s %s [flags]\n\nPrints %s.\n%s\n\n%s%s\nFlags:\n", chosen->name,
+                  chosen->arguments, chosen->summary, chosen->details, about_models,
+                  chosen->bit & READS_TEXTS ? about_files : "");
+    for (const flag *f = flags; f->name; f++)
+        if (f->commands & chosen->bit)
+            write_flag(f, out);
+    output_printf(out, "\nExamples:\n%s", chosen->examples);
+}

@@ -1,0 +1,130 @@
+#include "job.h"
+
+#include "base/memory.h"
+#include "console.h"
+
+#include <godwit/device.h>
+#include <godwit/hub.h>
+
+static void show_download(void *user, const char *file, int64_t done, int64_t total)
+{
+    (void)user;
+    console_progress(total > 0 ? (double)done / (double)total : -1, "%.1f of %.1f MiB  %s", mebibytes(done),
+                     mebibytes(total), file);
+}
+
+gw_status find_model(const options *opts, bool tokenizer_only, char folder[PATH_MAX], gw_error *err)
+{
+    gw_hub_desc desc;
+    gw_hub_desc_init(&desc, sizeof desc);
+    if (opts->revision)
+        desc.revision = opts->revision;
+    desc.tokenizer_only = tokenizer_only;
+    desc.refresh = opts->refresh;
+    desc.progress = show_download;
+    desc.warning = console_warning_callback;
+    gw_status status = gw_hub_resolve(opts->model, &desc, folder, PATH_MAX, err);
+    console_clear_progress();
+    return status;
+}
+
+static gw_status open_job(job *j, gw_error *err)
+{
+    const options *opts = j->opts;
+    if (opts->command->bit & READS_TEXTS)
+        GW_TRY(stream_open(opts, j->out, &j->inputs, err));
+    /* A missing GPU is reported before a long download, not after it. */
+    if (opts->device)
+        GW_TRY(gw_device_describe(opts->device, &(gw_device_info){.size = sizeof(gw_device_info)}, err));
+    GW_TRY(find_model(opts, false, j->folder, err));
+    gw_model_desc desc;
+    gw_model_desc_init(&desc, sizeof desc);
+    if (opts->device)
+        desc.device = opts->device;
+    desc.dtype = options_dtype(opts);
+    desc.threads = (int32_t)opts->threads;
+    desc.warning = console_warning_callback;
+    GW_TRY(gw_model_open(j->folder, &desc, &j->model, err));
+    j->info.size = sizeof j->info;
+    gw_model_describe(j->model, &j->info);
+    return GW_OK;
+}
+
+gw_status job_run(const options *opts, output *out, gw_status (*work)(job *j, gw_error *err), gw_error *err)
+{
+    job j = {.opts = opts, .out = out};
+    gw_status status = open_job(&j, err);
+    if (status == GW_OK)
+        status = work(&j, err);
+    gw_free(j.results);
+    gw_session_destroy(j.session);
+    gw_model_close(j.model);
+    stream_close(j.inputs);
+    return status;
+}
+
+gw_status job_start_session(job *j, gw_error *err)
+{
+    gw_session_destroy(j->session);
+    j->session = NULL;
+    gw_session_desc desc;
+    gw_session_desc_init(&desc, sizeof desc);
+    desc.max_batch_tokens = j->opts->batch_tokens;
+    return gw_session_create(j->model, &desc, &j->session, err);
+}
+
+gw_status job_stream(job *j, chunk_fn consume, void *user, gw_error *err)
+{
+    GW_TRY(job_start_session(j, err));
+    GW_TRY(stream_run(j->inputs, consume, user, err));
+    gw_session_stats stats = {.size = sizeof stats};
+    gw_session_describe(j->session, &stats);
+    if (stats.truncated_inputs > 0)
+        console_warn("%lld of %lld input%s %s truncated to %s", (long long)stats.truncated_inputs,
+                     (long long)stats.inputs, plural(stats.inputs), stats.truncated_inputs == 1 ? "was" : "were",
+                     j->opts->max_tokens ? "--max-tokens" : "the model's token limit");
+    return GW_OK;
+}
+
+gw_status job_reserve_results(job *j, size_t floats, gw_error *err)
+{
+    return gw_reserve((void *)&j->results, &j->result_capacity, floats, sizeof(float)) ? GW_OK : GW_OUT_OF_MEMORY(err);
+}
+
+gw_status job_each_size(job *j, size_fn visit, gw_error *err)
+{
+    enum { USUAL_LENGTH = 128, MOST_TOKENS = 1 << 26 };
+    int64_t usual_batch = 1, usual_length = gw_min(USUAL_LENGTH, j->info.max_tokens);
+    number_list batches = j->opts->batches.count ? j->opts->batches : (number_list){&usual_batch, 1, 1};
+    number_list lengths = j->opts->lengths.count ? j->opts->lengths : (number_list){&usual_length, 1, 1};
+    size_t sizes = batches.count * lengths.count;
+    for (size_t i = 0; i < sizes; i++) {
+        int64_t batch = batches.items[i / lengths.count], length = lengths.items[i % lengths.count];
+        if (length > j->info.max_tokens)
+            return GW_FAIL(err, GW_INVALID, "--length %lld is past the model's limit of %d tokens", (long long)length,
+                           j->info.max_tokens);
+        if (batch * length > MOST_TOKENS)
+            return GW_FAIL(err, GW_INVALID, "--batch %lld of --length %lld is past the limit of %d tokens",
+                           (long long)batch, (long long)length, MOST_TOKENS);
+    }
+    for (size_t i = 0; i < sizes; i++) {
+        GW_TRY(visit(j, batches.items[i / lengths.count], lengths.items[i % lengths.count], err));
+        GW_TRY(output_flush(j->out, err));
+    }
+    return GW_OK;
+}
+
+const char *dtype_name(gw_dtype dtype)
+{
+    static const char *const names[] = {
+        [GW_DTYPE_AUTO] = "auto", [GW_F32] = "fp32", [GW_F16] = "fp16", [GW_BF16] = "bf16", [GW_E4M3] = "fp8"};
+    return names[dtype];
+}
+
+void job_write_summary(const job *j)
+{
+    const gw_model_info *info = &j->info;
+    output_printf(j->out, "%s, %.1f M parameters, %s on %s with %d thread%s, weights %.1f MiB\n", info->family,
+                  (double)info->parameters / 1e6, dtype_name(info->dtype), info->device, info->threads,
+                  plural(info->threads), mebibytes(info->weight_bytes));
+}

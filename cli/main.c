@@ -1,0 +1,70 @@
+/* The godwit command. */
+#include "commands.h"
+#include "console.h"
+#include "signals.h"
+
+#include <stdio.h>
+
+const command commands[] = {
+    {"embed", EMBED, run_embed, "MODEL [FILE] [--text T]...", "a vector for each text",
+     "The vectors are those of sentence-transformers. JSON Lines hold \"index\" and \"embedding\".",
+     "  godwit embed sentence-transformers/all-MiniLM-L6-v2 texts.txt -o vectors.npy\n"
+     "  godwit embed intfloat/e5-small-v2 --prompt 'query: ' --text 'Where do godwits winter?' --format jsonl\n"},
+    {"classify", CLASSIFY, run_classify, "MODEL [FILE] [--text T]...", "a label for each text or pair",
+     "JSON Lines hold \"index\", the best \"label\", its probability as \"score\", and the raw \"logits\".",
+     "  godwit classify distilbert/distilbert-base-uncased-finetuned-sst-2-english --text 'A fine film.'\n"
+     "  godwit classify ./nli-model pairs.csv --field premise --pair-field hypothesis -o labels.jsonl\n"},
+    {"rerank", RERANK, run_rerank, "MODEL [FILE] [--text T]... --query Q", "texts in order of relevance to a query",
+     "The best comes first. JSON Lines hold \"index\" and the raw logit as \"score\".",
+     "  godwit rerank cross-encoder/ms-marco-MiniLM-L6-v2 passages.txt --query 'longest flight' --top-k 5\n"},
+    {"tokenize", TOKENIZE, run_tokenize, "MODEL [FILE] [--text T]...", "the token ids of each text",
+     "Ids include special tokens and are not truncated. JSON Lines hold \"index\" and \"ids\".",
+     "  godwit tokenize openai-community/gpt2 --text 'Hello, world'\n"},
+    {"bench", BENCH, run_bench, "MODEL", "latency, throughput and memory",
+     "Times whole requests of random ids, from the call to the result in host memory.",
+     "  godwit bench google-bert/bert-base-cased --batch 1,8 --length 16,128,512\n"},
+    {"info", INFO, run_info, "[MODEL]", "devices, and the kernels that a model would run",
+     "With a MODEL, lists each distinct step, the kernel chosen for it, and why the others declined.",
+     "  godwit info\n"
+     "  godwit info google-bert/bert-base-cased --batch 8 --length 256\n"},
+    {0},
+};
+
+static gw_status run(const options *opts, gw_error *err)
+{
+    bool only_asks = opts->help || opts->version;
+    output out;
+    gw_status status = output_open(&out, only_asks ? NULL : opts->output, only_asks ? NULL : opts->file, err);
+    if (status == GW_OK && opts->help)
+        write_help(opts->command, &out);
+    else if (status == GW_OK && opts->version)
+        output_printf(&out, "godwit %s\n", gw_version());
+    else if (status == GW_OK)
+        status = opts->command->run(opts, &out, err);
+    if (status == GW_OK)
+        status = output_commit(&out, err);
+    output_close(&out);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    options opts = {0};
+    gw_error err;
+    int exit_status = 0;
+    signals_install();
+    if (options_parse(&opts, argc, argv, &err) != GW_OK) {
+        console_error(err.reason);
+        (void)fprintf(stderr, "Try 'godwit %s%s--help'.\n", opts.command ? opts.command->name : "",
+                      opts.command ? " " : "");
+        exit_status = EXIT_USAGE;
+    } else {
+        console_allow_progress(!opts.quiet);
+        if (run(&opts, &err) != GW_OK) {
+            console_error(err.reason);
+            exit_status = EXIT_FAILED;
+        }
+    }
+    options_release(&opts);
+    return exit_status;
+}

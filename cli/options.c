@@ -1,0 +1,220 @@
+/* Parses arguments by the tables of commands and flags. */
+#include "options.h"
+
+#include "base/memory.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_WORD = 32 };
+
+/* Insertions, deletions, changes and swaps of neighbours, whatever the letter case. */
+static int edit_distance(const char *a, int a_length, const char *b, int b_length)
+{
+    int cost[LONGEST_WORD + 1][LONGEST_WORD + 1] = {{0}};
+    for (int i = 0; i <= a_length; i++)
+        for (int j = 0; j <= b_length; j++) {
+            if (i == 0 || j == 0) {
+                cost[i][j] = i + j;
+                continue;
+            }
+            int64_t best = cost[i - 1][j - 1] + (tolower((unsigned char)a[i - 1]) != b[j - 1]);
+            best = gw_min(best, gw_min(cost[i - 1][j], cost[i][j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                best = gw_min(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = (int)best;
+        }
+    return cost[a_length][b_length];
+}
+
+typedef struct suggestion {
+    const char *typed;
+    size_t typed_length;
+    const char *nearest;
+    int distance;
+} suggestion;
+
+static void consider(suggestion *s, const char *candidate)
+{
+    enum { FARTHEST = 2, SHORTEST_STEM = 3 };
+    size_t dashes = strspn(s->typed, "-");
+    const char *typed = s->typed + dashes, *word = candidate + strspn(candidate, "-");
+    int typed_length = (int)gw_min((int64_t)(s->typed_length - dashes), LONGEST_WORD), length = (int)strlen(word);
+    int distance = edit_distance(typed, typed_length, word, length);
+    size_t stem = (size_t)gw_min(typed_length, length);
+    if (distance > FARTHEST && stem >= SHORTEST_STEM && strncmp(typed, word, stem) == 0)
+        distance = FARTHEST;
+    if (distance <= FARTHEST && distance < typed_length && (!s->nearest || distance < s->distance)) {
+        s->nearest = candidate;
+        s->distance = distance;
+    }
+}
+
+static gw_status refuse_unknown(const char *what, const suggestion *s, gw_error *err)
+{
+    int length = (int)s->typed_length;
+    if (s->nearest)
+        return GW_FAIL(err, GW_INVALID, "unknown %s '%.*s': did you mean '%s'?", what, length, s->typed, s->nearest);
+    return GW_FAIL(err, GW_INVALID, "unknown %s '%.*s'", what, length, s->typed);
+}
+
+static gw_status find_command(options *opts, const char *name, gw_error *err)
+{
+    suggestion s = {.typed = name, .typed_length = strlen(name)};
+    for (const command *c = commands; c->name; c++) {
+        if (strcmp(c->name, name) == 0) {
+            opts->command = c;
+            return GW_OK;
+        }
+        consider(&s, c->name);
+    }
+    return refuse_unknown("command", &s, err);
+}
+
+static bool is_word(const char *word, const char *text, size_t length)
+{
+    return word && strlen(word) == length && memcmp(word, text, length) == 0;
+}
+
+static gw_status find_flag(const command *chosen, const char *argument, const flag **out, gw_error *err)
+{
+    suggestion s = {.typed = argument, .typed_length = strcspn(argument, "=")};
+    for (const flag *f = flags; f->name; f++) {
+        bool applies = !chosen || (f->commands & chosen->bit);
+        if (is_word(f->name, argument, s.typed_length) || is_word(f->short_name, argument, s.typed_length)) {
+            *out = f;
+            return applies ? GW_OK : GW_FAIL(err, GW_INVALID, "%s does not apply to %s", f->name, chosen->name);
+        }
+        if (applies)
+            consider(&s, f->name);
+    }
+    return refuse_unknown("flag", &s, err);
+}
+
+/* Reads the number at *text, up to the end or, in a list, a comma. */
+static gw_status parse_number(const flag *f, const char **text, int64_t *number, gw_error *err)
+{
+    char *end;
+    *number = strtoll(*text, &end, 10);
+    bool ends = !*end || (*end == ',' && f->kind == NUMBERS);
+    if (!isdigit((unsigned char)**text) || !ends || *number < 1 || *number > INT32_MAX)
+        return GW_FAIL(err, GW_INVALID, "%s takes a whole number from 1 to %d, not '%s'", f->name, INT32_MAX, *text);
+    *text = end;
+    return GW_OK;
+}
+
+static gw_status add_numbers(const flag *f, const char *text, number_list *list, gw_error *err)
+{
+    do {
+        if (!gw_reserve((void *)&list->items, &list->capacity, list->count + 1, sizeof *list->items))
+            return GW_OUT_OF_MEMORY(err);
+        GW_TRY(parse_number(f, &text, &list->items[list->count++], err));
+    } while (*text++ == ',');
+    return GW_OK;
+}
+
+static gw_status add_string(const char *text, string_list *list, gw_error *err)
+{
+    if (!gw_reserve((void *)&list->items, &list->capacity, list->count + 1, sizeof *list->items))
+        return GW_OUT_OF_MEMORY(err);
+    list->items[list->count++] = text;
+    return GW_OK;
+}
+
+static gw_status parse_choice(const flag *f, const char *text, int *choice, gw_error *err)
+{
+    *choice = 1;
+    for (const char *word = f->value; *word; ++*choice) {
+        size_t length = strcspn(word, "|");
+        if (is_word(text, word, length))
+            return GW_OK;
+        word += length + (word[length] == '|');
+    }
+    return GW_FAIL(err, GW_INVALID, "%s takes %s, not '%s'", f->name, f->value, text);
+}
+
+static gw_status store(options *opts, const flag *f, const char *value, gw_error *err)
+{
+    void *field = (char *)opts + f->offset;
+    switch (f->kind) {
+    case STRINGS:
+        return add_string(value, field, err);
+    case NUMBER:
+        return parse_number(f, &value, field, err);
+    case NUMBERS:
+        return add_numbers(f, value, field, err);
+    case CHOICE:
+        return parse_choice(f, value, field, err);
+    case STRING:
+        *(const char **)field = value;
+        return GW_OK;
+    default:
+        *(bool *)field = true;
+        return GW_OK;
+    }
+}
+
+/* Leaves *cursor on the last argument used. `seen` has a bit a row of the flag table. */
+static gw_status parse_flag(options *opts, char ***cursor, uint64_t *seen, gw_error *err)
+{
+    const flag *f = NULL;
+    GW_TRY(find_flag(opts->command, **cursor, &f, err));
+    if (!opts->command && f->offset != offsetof(options, help) && f->offset != offsetof(options, version))
+        return GW_FAIL(err, GW_INVALID, "the command comes first: godwit COMMAND ... %s", f->name);
+    uint64_t bit = UINT64_C(1) << (f - flags);
+    if ((*seen & bit) && (f->kind == STRING || f->kind == NUMBER || f->kind == CHOICE))
+        return GW_FAIL(err, GW_INVALID, "%s is given twice", f->name);
+    *seen |= bit;
+    const char *equals = strchr(**cursor, '=');
+    if (f->kind == SWITCH)
+        return equals ? GW_FAIL(err, GW_INVALID, "%s takes no value", f->name) : store(opts, f, "", err);
+    const char *value = equals ? equals + 1 : *++*cursor;
+    return value ? store(opts, f, value, err) : GW_FAIL(err, GW_INVALID, "%s needs a value: %s", f->name, f->value);
+}
+
+static gw_status parse_operand(options *opts, const char *argument, gw_error *err)
+{
+    if (!opts->command && strcmp(argument, "help") == 0) {
+        opts->help = true;
+    } else if (!opts->command) {
+        return find_command(opts, argument, err);
+    } else if (!opts->model) {
+        opts->model = argument;
+    } else if (!(opts->command->bit & READS_TEXTS)) {
+        return GW_FAIL(err, GW_INVALID, "unexpected argument '%s': %s reads no FILE", argument, opts->command->name);
+    } else if (opts->file) {
+        return GW_FAIL(err, GW_INVALID, "unexpected argument '%s': give one FILE, and each text in quotes after --text",
+                       argument);
+    } else {
+        opts->file = argument;
+        opts->texts_before_file = opts->texts.count;
+    }
+    return GW_OK;
+}
+
+gw_status options_parse(options *opts, int argc, char **argv, gw_error *err)
+{
+    bool flags_ended = false;
+    uint64_t seen = 0;
+    for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
+        if (flags_ended || (*cursor)[0] != '-' || (*cursor)[1] == '\0')
+            GW_TRY(parse_operand(opts, *cursor, err));
+        else if (strcmp(*cursor, "--") == 0)
+            flags_ended = true;
+        else
+            GW_TRY(parse_flag(opts, &cursor, &seen, err));
+    }
+    if (opts->help || opts->version)
+        return GW_OK;
+    return opts->command ? options_settle(opts, err) : GW_FAIL(err, GW_INVALID, "no command given");
+}
+
+void options_release(options *opts)
+{
+    gw_free((void *)opts->texts.items);
+    gw_free((void *)opts->pairs.items);
+    gw_free(opts->batches.items);
+    gw_free(opts->lengths.items);
+}

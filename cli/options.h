@@ -1,0 +1,73 @@
+/* The command line: the table of commands, the table of flags, and what the user chose. */
+#pragma once
+
+#include "base/status.h"
+
+#include <godwit/types.h>
+
+enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
+
+/* A bit a command, so that a flag can name the commands that take it. */
+enum { EMBED = 1 << 0, CLASSIFY = 1 << 1, RERANK = 1 << 2, TOKENIZE = 1 << 3, BENCH = 1 << 4, INFO = 1 << 5 };
+enum { READS_TEXTS = EMBED | CLASSIFY | RERANK | TOKENIZE };
+
+/* These follow the order of their flag's choices, after a zero that means "not given". */
+enum { OUTPUT_TEXT = 1, OUTPUT_JSONL, OUTPUT_NPY };
+enum { INPUT_TEXT = 1, INPUT_JSONL, INPUT_CSV, INPUT_TSV };
+
+typedef struct string_list {
+    const char **items;
+    size_t count, capacity;
+} string_list;
+
+typedef struct number_list {
+    int64_t *items;
+    size_t count, capacity;
+} number_list;
+
+/* A field is zero where its flag was not given; the two formats are always set. */
+typedef struct options {
+    const struct command *command;
+    const char *model, *revision, *device;
+    const char *file; /* "-" for standard input; NULL if every text comes from --text */
+    const char *field, *pair_field, *query, *prompt, *prompt_name, *output;
+    string_list texts, pairs;
+    size_t texts_before_file;
+    number_list batches, lengths;
+    int64_t threads, max_tokens, batch_tokens, top_k, runs;
+    int format, input_format, dtype;
+    bool refresh, quiet, help, version;
+} options;
+
+struct output;
+
+typedef struct command {
+    const char *name;
+    unsigned bit;
+    gw_status (*run)(const options *opts, struct output *out, gw_error *err);
+    const char *arguments, *summary, *details, *examples;
+} command;
+
+typedef enum flag_kind { SWITCH, STRING, STRINGS, NUMBER, NUMBERS, CHOICE } flag_kind;
+
+typedef struct flag {
+    const char *name, *short_name;
+    const char *value; /* its name in the help; for a CHOICE, the choices between bars */
+    flag_kind kind;
+    unsigned commands;
+    size_t offset; /* in options */
+    const char *help;
+} flag;
+
+/* Both end with a row that has no name. */
+extern const command commands[];
+extern const flag flags[];
+
+/* Fills a zeroed struct. Release it after a failure too. */
+gw_status options_parse(options *opts, int argc, char **argv, gw_error *err);
+void options_release(options *opts);
+
+/* Infers what was left out, and refuses flags that contradict each other. */
+gw_status options_settle(options *opts, gw_error *err);
+
+gw_dtype options_dtype(const options *opts);

@@ -1,0 +1,221 @@
+/* Opens, writes and replaces the destination. */
+#include "output.h"
+
+#include "base/memory.h"
+#include "console.h"
+#include "signals.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static gw_status cannot_write(const output *out, gw_error *err)
+{
+    return GW_FAIL(err, GW_BAD_FILE, "cannot write %s: %s", out->name, strerror(errno));
+}
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static size_t folder_length(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? (size_t)(slash - path) + 1 : 0;
+}
+
+/* Follows links to the file that they name, whether it exists or not, so that the rename leaves them in place. */
+static bool follow_links(const char *path, char target[PATH_MAX])
+{
+    enum { MOST_LINKS = 40 };
+    char link[PATH_MAX];
+    ssize_t length = snprintf(link, sizeof link, "%s", path);
+    target[0] = '\0';
+    for (int i = 0; i < MOST_LINKS; i++) {
+        size_t kept = link[0] == '/' ? 0 : folder_length(target);
+        if (kept + (size_t)length >= PATH_MAX) {
+            errno = ENAMETOOLONG;
+            return false;
+        }
+        memcpy(target + kept, link, (size_t)length);
+        target[kept + (size_t)length] = '\0';
+        length = readlink(target, link, sizeof link);
+        if (length < 0)
+            return errno == EINVAL || errno == ENOENT;
+    }
+    errno = ELOOP;
+    return false;
+}
+
+static mode_t mode_of_new_files(void)
+{
+    mode_t mask = umask(0);
+    (void)umask(mask);
+    return 0666 & ~mask;
+}
+
+static gw_status open_beside(output *out, const char *path, const struct stat *existing, gw_error *err)
+{
+    static const char pattern[] = ".godwit-XXXXXX";
+    out->target = gw_alloc(PATH_MAX, 1);
+    out->temporary = gw_alloc(PATH_MAX + sizeof pattern, 1);
+    if (!out->target || !out->temporary)
+        return GW_OUT_OF_MEMORY(err);
+    if (!follow_links(path, out->target) || (existing && access(path, W_OK) != 0))
+        return cannot_write(out, err);
+    size_t folder = folder_length(out->target);
+    memcpy(out->temporary, out->target, folder);
+    memcpy(out->temporary + folder, pattern, sizeof pattern);
+    signals_hold();
+    out->descriptor = mkostemp(out->temporary, O_CLOEXEC);
+    if (out->descriptor >= 0)
+        signals_set_temporary(out->temporary);
+    signals_resume();
+    if (out->descriptor < 0) {
+        out->temporary[0] = '\0';
+        return cannot_write(out, err);
+    }
+    /* Some file systems have no modes. */
+    (void)fchmod(out->descriptor, existing ? existing->st_mode & 0777 : mode_of_new_files());
+    return GW_OK;
+}
+
+static bool is_the_input(const struct stat *file, const char *input)
+{
+    struct stat other;
+    if (!input || !S_ISREG(file->st_mode) || (strcmp(input, "-") ? stat(input, &other) : fstat(STDIN_FILENO, &other)))
+        return false;
+    return other.st_dev == file->st_dev && other.st_ino == file->st_ino;
+}
+
+gw_status output_open(output *out, const char *path, const char *input, gw_error *err)
+{
+    *out = (output){.name = path ? path : "standard output", .descriptor = -1, .final_descriptor = -1};
+    struct stat file;
+    bool exists = (path ? stat(path, &file) : fstat(STDOUT_FILENO, &file)) == 0;
+    if (exists && is_the_input(&file, input))
+        return GW_FAIL(err, GW_INVALID, "%s is the input too: write the results to another file", out->name);
+    /* These name a descriptor that the shell has opened, even where it leads to a regular file. */
+    bool inherited =
+        !path || starts_with(path, "/dev/std") || starts_with(path, "/dev/fd/") || starts_with(path, "/proc/self/fd/");
+    if (!inherited && (!exists || S_ISREG(file.st_mode)))
+        return open_beside(out, path, exists ? &file : NULL, err);
+    out->descriptor = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
+    if (out->descriptor < 0)
+        return cannot_write(out, err);
+    out->is_terminal = isatty(out->descriptor);
+    return GW_OK;
+}
+
+static bool write_all(int descriptor, const char *bytes, size_t size)
+{
+    while (size > 0) {
+        ssize_t written = write(descriptor, bytes, size);
+        if (written >= 0) {
+            bytes += written;
+            size -= (size_t)written;
+        } else if (errno == EAGAIN) {
+            (void)poll(&(struct pollfd){.fd = descriptor, .events = POLLOUT}, 1, -1);
+        } else if (errno != EINTR) {
+            return false;
+        }
+    }
+    return true;
+}
+
+gw_status output_flush(output *out, gw_error *err)
+{
+    if (out->out_of_memory)
+        return GW_OUT_OF_MEMORY(err);
+    /* A pipe may lead to the terminal too. */
+    if (!out->temporary && out->size > 0)
+        console_clear_progress();
+    signals_hold();
+    bool written = write_all(out->descriptor, out->bytes, out->size);
+    signals_resume();
+    out->size = 0;
+    return written ? GW_OK : cannot_write(out, err);
+}
+
+gw_status output_flush_if_large(output *out, gw_error *err)
+{
+    enum { LARGE = 1 << 18 }; /* still in the processor's cache */
+    return out->size >= LARGE ? output_flush(out, err) : GW_OK;
+}
+
+gw_status output_allow_rewrite(output *out, gw_error *err)
+{
+    if (out->temporary)
+        return GW_OK;
+    const char *folder = getenv("TMPDIR");
+    folder = folder && *folder ? folder : "/tmp";
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/godwit-XXXXXX", folder);
+    signals_hold();
+    int spool = mkostemp(path, O_CLOEXEC);
+    if (spool >= 0)
+        (void)unlink(path);
+    signals_resume();
+    if (spool < 0)
+        return GW_FAIL(err, GW_BAD_FILE, "cannot create a file in %s: %s; set TMPDIR", folder, strerror(errno));
+    out->final_descriptor = out->descriptor;
+    out->descriptor = spool;
+    return GW_OK;
+}
+
+gw_status output_rewrite_start(output *out, const void *bytes, size_t size, gw_error *err)
+{
+    GW_TRY(output_flush(out, err));
+    bool written = lseek(out->descriptor, 0, SEEK_SET) == 0 && write_all(out->descriptor, bytes, size);
+    return written ? GW_OK : cannot_write(out, err);
+}
+
+static bool deliver_spool(const output *out)
+{
+    char block[1 << 16];
+    for (off_t at = 0;;) {
+        ssize_t size = pread(out->descriptor, block, sizeof block, at);
+        if (size <= 0 || !write_all(out->final_descriptor, block, (size_t)size))
+            return size == 0;
+        at += size;
+    }
+}
+
+gw_status output_commit(output *out, gw_error *err)
+{
+    GW_TRY(output_flush(out, err));
+    if (out->non_finite)
+        console_warn("%lld value%s came out as NaN or infinite, written as null: try --dtype fp32",
+                     (long long)out->non_finite, plural(out->non_finite));
+    if (out->final_descriptor >= 0 && !deliver_spool(out))
+        return cannot_write(out, err);
+    if (!out->temporary)
+        return GW_OK;
+    /* A full disk may show only now. */
+    if ((fsync(out->descriptor) != 0 && errno != EINVAL) || rename(out->temporary, out->target) != 0)
+        return cannot_write(out, err);
+    signals_set_temporary(NULL);
+    out->temporary[0] = '\0';
+    return GW_OK;
+}
+
+void output_close(output *out)
+{
+    if (out->descriptor >= 0)
+        (void)close(out->descriptor);
+    if (out->final_descriptor >= 0)
+        (void)close(out->final_descriptor);
+    if (out->temporary && out->temporary[0])
+        (void)unlink(out->temporary);
+    signals_set_temporary(NULL);
+    gw_free(out->temporary);
+    gw_free(out->target);
+    gw_free(out->bytes);
+}

@@ -1,0 +1,42 @@
+/* Where results go. Text gathers in memory and leaves in whole lines, at output_flush(). A regular file is written
+ * under another name and replaces its target at output_commit(), so a run that fails destroys nothing. */
+#pragma once
+
+#include "base/status.h"
+
+typedef struct output {
+    const char *name;
+    int descriptor;
+    int final_descriptor;     /* the real destination while a spool file stands in for it; else -1 */
+    char *target, *temporary; /* NULL where the destination is written directly */
+    char *bytes;
+    size_t size, capacity;
+    bool is_terminal, out_of_memory;
+    int64_t non_finite; /* floats that JSON has no number for */
+} output;
+
+/* A NULL path is standard output. `input` ("-", a path or NULL) is a file that must not be written over.
+ * Call output_close() after a failure too. */
+gw_status output_open(output *out, const char *path, const char *input, gw_error *err);
+gw_status output_flush(output *out, gw_error *err);
+gw_status output_flush_if_large(output *out, gw_error *err);
+gw_status output_commit(output *out, gw_error *err);
+void output_close(output *out);
+
+/* For a header that is known only at the end: call the first before any write. A pipe's bytes then wait in a file. */
+gw_status output_allow_rewrite(output *out, gw_error *err);
+gw_status output_rewrite_start(output *out, const void *bytes, size_t size, gw_error *err);
+
+/* Room for `size` more bytes, which the caller adds to out->size once written. NULL if memory ran out; this and the
+ * calls below leave it to the next flush to report that. */
+char *output_room(output *out, size_t size);
+void output_bytes(output *out, const void *bytes, size_t size);
+void output_text(output *out, const char *text);
+void output_printf(output *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+void output_json_string(output *out, const char *text);
+void output_integers(output *out, const int32_t *values, size_t count, char separator);
+/* Each reads back as the same float. NaN and the infinities are written as null. */
+void output_floats(output *out, const float *values, size_t count, char separator);
+/* The start of a text, on one line, for people. */
+void output_excerpt(output *out, const char *text, size_t size);

@@ -1,0 +1,99 @@
+/* Turns values into the output's text. */
+#include "output.h"
+
+#include "base/memory.h"
+#include "decimal.h"
+#include "utf8.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+char *output_room(output *out, size_t size)
+{
+    if (gw_reserve((void *)&out->bytes, &out->capacity, out->size + size + 1, 1))
+        return out->bytes + out->size;
+    out->out_of_memory = true;
+    return NULL;
+}
+
+void output_bytes(output *out, const void *bytes, size_t size)
+{
+    char *room = output_room(out, size);
+    if (room) {
+        memcpy(room, bytes, size);
+        out->size += size;
+    }
+}
+
+void output_text(output *out, const char *text)
+{
+    output_bytes(out, text, strlen(text));
+}
+
+void output_printf(output *out, const char *format, ...)
+{
+    va_list arguments, again;
+    va_start(arguments, format);
+    va_copy(again, arguments);
+    size_t size = (size_t)gw_max(vsnprintf(NULL, 0, format, arguments), 0);
+    char *room = output_room(out, size);
+    if (room) {
+        (void)vsnprintf(room, size + 1, format, again);
+        out->size += size;
+    }
+    va_end(again);
+    va_end(arguments);
+}
+
+void output_json_string(output *out, const char *text)
+{
+    output_text(out, "\"");
+    for (size_t size = strlen(text), at = 0, valid_end = 0; at < size; at++) {
+        if (at >= valid_end)
+            valid_end = at + utf8_valid_size(text + at, size - at);
+        unsigned char byte = (unsigned char)text[at];
+        if (at == valid_end)
+            output_text(out, "\\ufffd");
+        else if (byte < 0x20 || byte == '"' || byte == '\\')
+            output_printf(out, "\\u%04x", byte);
+        else
+            output_bytes(out, &byte, 1);
+    }
+    output_text(out, "\"");
+}
+
+void output_integers(output *out, const int32_t *values, size_t count, char separator)
+{
+    char *end = output_room(out, count * (DECIMAL_ROOM + 1));
+    if (!end)
+        return;
+    for (size_t i = 0; i < count; i++) {
+        if (i > 0)
+            *end++ = separator;
+        end = decimal_integer(end, values[i]);
+    }
+    out->size = (size_t)(end - out->bytes);
+}
+
+void output_floats(output *out, const float *values, size_t count, char separator)
+{
+    char *end = output_room(out, count * (DECIMAL_ROOM + 1));
+    if (!end)
+        return;
+    for (size_t i = 0; i < count; i++) {
+        if (i > 0)
+            *end++ = separator;
+        out->non_finite += !isfinite(values[i]);
+        end = isfinite(values[i]) ? decimal_float(end, values[i]) : stpcpy(end, "null");
+    }
+    out->size = (size_t)(end - out->bytes);
+}
+
+void output_excerpt(output *out, const char *text, size_t size)
+{
+    char excerpt[EXCERPT_BYTES];
+    utf8_excerpt(text, size, EXCERPT_CHARACTERS, excerpt, sizeof excerpt);
+    output_text(out, excerpt);
+}
