@@ -1,0 +1,113 @@
+/* Norms and embeddings: both produce a row, normalise it and store it.
+ *
+ * Work    A block takes a row, and a thread an octet of it, which stays in registers. In a row wider than the block,
+ *         the further octets are produced again for each pass.
+ * Shared  One partial sum a warp, for each of the two reductions. */
+#include "cuda/simt/elements.cuh"
+
+namespace
+{
+
+constexpr int MAX_THREADS = 512;
+
+__device__ __forceinline__ float block_sum(float value, float (&partial)[MAX_THREADS / WARP])
+{
+    value = lanes_sum<WARP>(value);
+    if (lane_index() == 0)
+        partial[threadIdx.x / WARP] = value;
+    __syncthreads();
+    return lanes_sum<WARP>(lane_index() < blockDim.x / WARP ? partial[lane_index()] : 0);
+}
+
+/* `produce(row)` gives the function from a column to the row's octet there. */
+template <typename Problem, typename Produce>
+__device__ __forceinline__ void normalise_row(const Problem &p, gw_norm_kind kind, bool normalises, Produce produce)
+{
+    __shared__ float partial[2][MAX_THREADS / WARP];
+    const int64_t row = blockIdx.x;
+    const int64_t own = threadIdx.x * OCTET;
+    const int64_t step = blockDim.x * OCTET;
+    admit_next_kernel();
+    wait_for_previous_kernel();
+    if (row >= live_count(p.live_rows, p.rows))
+        return;
+    const bool is_layer_norm = normalises && kind == GW_LAYER_NORM;
+    const auto octet_at = produce(row);
+    const octet held = octet_at(own);
+    octet gain = is_layer_norm ? read_octet(p.norm.gain, own, p.width) : octet{};
+    octet shift = is_layer_norm ? read_octet(p.norm.shift, own, p.width) : octet{};
+    auto sum_of = [&](auto term) {
+        float sum = 0;
+        for (int64_t column = own; column < p.width; column += step) {
+            octet x = column == own ? held : octet_at(column);
+#pragma unroll
+            for (int i = 0; i < OCTET; i++)
+                sum += column + i < p.width ? term(x.values[i]) : 0;
+        }
+        return sum;
+    };
+
+    const float width = static_cast<float>(p.width);
+    float mean = is_layer_norm ? block_sum(sum_of([](float x) { return x; }), partial[0]) / width : 0;
+    float scale = 1;
+    if (normalises) {
+        float squares = block_sum(sum_of([=](float x) { return (x - mean) * (x - mean); }), partial[1]);
+        scale = 1 / (is_layer_norm ? sqrtf(squares / width + p.norm.epsilon) : fmaxf(sqrtf(squares), p.norm.epsilon));
+    }
+    for (int64_t column = own; column < p.width; column += step) {
+        octet y = column == own ? held : octet_at(column);
+        if (is_layer_norm && column != own) {
+            gain = read_octet(p.norm.gain, column, p.width);
+            shift = read_octet(p.norm.shift, column, p.width);
+        }
+#pragma unroll
+        for (int i = 0; i < OCTET; i++) {
+            float scaled = (y.values[i] - mean) * scale;
+            y.values[i] = is_layer_norm ? scaled * gain.values[i] + shift.values[i] : scaled;
+        }
+        write_octet(p.y, row, column, p.width, y);
+    }
+}
+
+__global__ void __launch_bounds__(MAX_THREADS) norm(const gw_norm_problem p)
+{
+    normalise_row(p, p.kind, true, [&](int64_t row) { return [&p, row](int64_t column) { return read_octet(p.x, row, column, p.width); }; });
+}
+
+__global__ void __launch_bounds__(MAX_THREADS) embedding(const gw_embedding_problem p)
+{
+    normalise_row(p, GW_LAYER_NORM, p.norm.gain != nullptr, [&](int64_t row) {
+        int32_t entries[GW_MAX_LOOKUPS];
+#pragma unroll
+        for (int i = 0; i < GW_MAX_LOOKUPS; i++)
+            entries[i] = i < p.lookups ? p.indices[i][row] : 0;
+        return [&p, entries](int64_t column) {
+            octet sum = {};
+#pragma unroll
+            for (int i = 0; i < GW_MAX_LOOKUPS; i++)
+                if (i < p.lookups)
+                    add_to(sum, read_octet(p.tables[i], entries[i], column, p.width));
+            return sum;
+        };
+    });
+}
+
+launch_shape block_a_row(int64_t rows, int64_t width)
+{
+    int64_t threads = gw_round_up(gw_ceil_div(gw_max(width, 1), OCTET), WARP);
+    return {dim3(rows), static_cast<int>(gw_min(threads, MAX_THREADS)), 0, 0};
+}
+
+} // namespace
+
+gw_status gw_norm_cuda(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    const gw_norm_problem &problem = call->problem.norm;
+    return launch(stream, norm, block_a_row(problem.rows, problem.width), problem, err);
+}
+
+gw_status gw_embedding_cuda(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    const gw_embedding_problem &problem = call->problem.embedding;
+    return launch(stream, embedding, block_a_row(problem.rows, problem.width), problem, err);
+}

@@ -1,0 +1,53 @@
+#include "cuda/sm90/tensor_map.h"
+
+#include "problem/sm90_shapes.h"
+
+#include <cudaTypedefs.h>
+#include <cuda_runtime_api.h>
+#include <pthread.h>
+
+static PFN_cuTensorMapEncodeTiled_v12000 encode_tiled;
+
+/* Through the runtime, so that nothing links the driver's library and the binary loads without one. */
+static void find_encoder(void)
+{
+    enum { CUDA_12_0 = 12000 };
+    if (cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)&encode_tiled, CUDA_12_0, cudaEnableDefault,
+                                         NULL) != cudaSuccess)
+        encode_tiled = NULL;
+}
+
+gw_status gw_tensor_map(CUtensorMap *map, const void *data, gw_dtype dtype, const gw_axis *axes, int rank,
+                        gw_error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_encoder);
+    if (!encode_tiled)
+        return GW_FAIL(err, GW_DEVICE_FAULT, "the NVIDIA driver lacks cuTensorMapEncodeTiled: upgrade it");
+
+    int size = gw_dtype_size(dtype);
+    cuuint64_t extents[GW_MAX_AXES];
+    cuuint64_t strides[GW_MAX_AXES];
+    cuuint32_t box[GW_MAX_AXES];
+    const cuuint32_t steps[GW_MAX_AXES] = {1, 1, 1, 1, 1};
+    for (int i = 0; i < rank; i++) {
+        extents[i] = (cuuint64_t)axes[i].extent;
+        strides[i] = (cuuint64_t)(axes[i].stride * size);
+        box[i] = (cuuint32_t)axes[i].box;
+    }
+    CUtensorMapDataType type = size == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    CUtensorMapSwizzle swizzle = axes[0].box * size == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
+    CUresult result =
+        encode_tiled(map, type, (cuuint32_t)rank, (void *)data, extents, strides + 1, box, steps,
+                     CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (result != CUDA_SUCCESS)
+        return GW_FAIL(err, GW_DEVICE_FAULT, "the NVIDIA driver refused a tensor map (error %d)", (int)result);
+    return GW_OK;
+}
+
+gw_status gw_slab_map(CUtensorMap *map, gw_matrix matrix, int64_t rows, int64_t columns, int box_rows, gw_error *err)
+{
+    const gw_axis axes[] = {{columns, 1, GW_SM90_SLAB_BYTES / gw_dtype_size(matrix.dtype)},
+                            {rows, matrix.stride, box_rows}};
+    return gw_tensor_map(map, matrix.data, matrix.dtype, axes, GW_COUNT(axes), err);
+}
