@@ -5,15 +5,12 @@ include(cmake/toolchain.cmake)
 
 # Lowest first. Each folder adds its sources with godwit_layer().
 foreach(layer base cpu cuda ops plan formats text models tasks io)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-    add_subdirectory(src/${layer})
-  endif()
+  add_subdirectory(src/${layer})
 endforeach()
 
-include(cmake/libraries.cmake OPTIONAL)
-if(EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
-  add_subdirectory(cli)
-endif()
+include(cmake/libraries.cmake)
+add_subdirectory(cli)
+include(cmake/install.cmake)
 
 option(GODWIT_TESTS "Build the tests and benchmarks" ON)
 if(GODWIT_TESTS)

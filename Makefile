@@ -1,0 +1,58 @@
+# Each target installs the packages that it lacks, then builds: with CUDA where nvcc is found.
+
+BUILD ?= build
+VENV ?= $(BUILD)/venv
+PREFIX ?= /usr/local
+CMAKE_FLAGS ?=
+
+BUILD_PACKAGES = gcc g++ libc6-dev cmake ninja-build pkgconf ca-certificates \
+	libjson-c-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libcmocka-dev
+REFERENCES = numpy torch==2.11.0 transformers==5.17.0 sentence-transformers==6.0.1
+C_FILES = $(shell find include src cli tests examples -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
+PYTHON = $(VENV)/bin/python
+
+export GODWIT_BUILD_DIR = $(abspath $(BUILD))
+
+.PHONY: all configure demo test test-full lint bench install clean
+
+all: configure
+	cmake --build $(BUILD) --target product
+
+configure:
+	@scripts/require apt $(BUILD_PACKAGES)
+	cmake --preset default -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+
+demo: all
+	@scripts/require pip $(VENV) numpy
+	PYTHONPATH=python $(PYTHON) examples/semantic_search.py
+
+test-full: PYTEST_FLAGS += --full
+test test-full: configure
+	@scripts/require pip $(VENV) $(REFERENCES) pytest hypothesis matplotlib
+	cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure
+	$(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+lint: configure
+	@scripts/require apt clang-format-22 clang-tidy-22
+	@scripts/require pip $(VENV) numpy==2.4.6 ruff==0.17.8 mypy==2.5.0
+	@clang-format-22 --dry-run --Werror $(C_FILES)
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+	$(PYTHON) scripts/check_layers.py
+	@$(PYTHON) scripts/tidy.py $(BUILD) $(filter %.c %.cu,$(C_FILES))
+
+bench: all
+	@scripts/require pip $(VENV) $(REFERENCES) matplotlib onnx onnxruntime
+	$(PYTHON) bench/cpu.py
+	@if $(BUILD)/godwit info | grep -q '^cuda:0'; then \
+		$(PYTHON) bench/bert.py --output $(BUILD)/bench && \
+		$(PYTHON) bench/plot.py $(BUILD)/bench/bert.json $(BUILD)/bench/bert.svg; \
+	else echo "There is no GPU, so bench/bert.py is left out."; fi
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+clean:
+	rm -rf $(BUILD)
