@@ -34,7 +34,7 @@ typedef struct gw_encode_desc {
     size_t pair_size;
     int64_t max_tokens;     /* special tokens included; the longer text is cut first; default: 0, no limit */
     int32_t special_tokens; /* apply the tokenizer's template; default: 1 */
-    int32_t lowercase;      /* lower the case first, as Python's str.lower(); default: 0 */
+    int32_t lowercase;      /* lower the case of all but special tokens first; default: 0 */
 } gw_encode_desc;
 
 GW_API void gw_encode_desc_init(gw_encode_desc *desc, size_t size);

@@ -61,12 +61,6 @@ static gw_status encode_words(job *j, gw_span text, bool opens_input)
 
 static gw_status normalize_and_encode(job *j, gw_span text, bool opens_input)
 {
-    GW_TRY(gw_normalize(&j->tokenizer->normalizer, &text, &j->scratch->normalizer, j->err));
-    return encode_around_added(j, &j->tokenizer->added.normalized, text, opens_input, encode_words);
-}
-
-static gw_status encode_part(job *j, gw_span text, bool opens_input)
-{
     if (j->lowercase) {
         gw_bytes *lowered = &j->scratch->lowered;
         gw_bytes_clear(lowered);
@@ -75,6 +69,12 @@ static gw_status encode_part(job *j, gw_span text, bool opens_input)
             return GW_OUT_OF_MEMORY(j->err);
         text = gw_bytes_span(lowered);
     }
+    GW_TRY(gw_normalize(&j->tokenizer->normalizer, &text, &j->scratch->normalizer, j->err));
+    return encode_around_added(j, &j->tokenizer->added.normalized, text, opens_input, encode_words);
+}
+
+static gw_status encode_part(job *j, gw_span text, bool opens_input)
+{
     return encode_around_added(j, &j->tokenizer->added.raw, text, opens_input, normalize_and_encode);
 }
 

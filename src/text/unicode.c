@@ -61,15 +61,6 @@ static const struct {
 /* Circled and squared letters: symbols by category, but alphabetic and cased. */
 static const range enclosed_letters[] = {{0x24B6, 0x24E9}, {0x1F130, 0x1F149}, {0x1F150, 0x1F169}, {0x1F170, 0x1F189}};
 
-/* The other cased characters outside the categories of cased letters: ordinal signs and Roman numerals. */
-static const range other_cased[] = {{0x00AA, 0x00AA}, {0x00BA, 0x00BA}, {0x2160, 0x217F}};
-
-/* Apostrophes, stops and colons, which may stand inside a word. */
-static const range mid_word[] = {{0x0027, 0x0027}, {0x002E, 0x002E}, {0x003A, 0x003A}, {0x00B7, 0x00B7},
-                                 {0x0387, 0x0387}, {0x055F, 0x055F}, {0x05F4, 0x05F4}, {0x2018, 0x2019},
-                                 {0x2024, 0x2024}, {0x2027, 0x2027}, {0xFE13, 0xFE13}, {0xFE52, 0xFE52},
-                                 {0xFE55, 0xFE55}, {0xFF07, 0xFF07}, {0xFF0E, 0xFF0E}, {0xFF1A, 0xFF1A}};
-
 static bool in_ranges(int32_t c, const range *ranges, size_t count)
 {
     if (c < ranges[0].first)
@@ -226,28 +217,12 @@ size_t gw_grapheme_end(gw_span text, size_t at)
     return at;
 }
 
-/* Whether the nearest character with a say in the matter, after `at` or before it, has a case. */
-static bool borders_cased(gw_span text, size_t at, bool after)
-{
-    while (after ? at < text.size : at > 0) {
-        int32_t c = after ? gw_next_char(text, &at) : gw_previous_char(text, &at);
-        unsigned ignored = CATEGORY(MN) | CATEGORY(ME) | CATEGORY(CF) | CATEGORY(LM) | CATEGORY(SK);
-        if (!(category(c) & ignored) && !IN(c, mid_word))
-            return (category(c) & CASED_LETTERS) || IN(c, enclosed_letters) || IN(c, other_cased);
-    }
-    return false;
-}
-
 void gw_lower_text(gw_span text, gw_bytes *out)
 {
-    enum { CAPITAL_SIGMA = 0x3A3, FINAL_SIGMA = 0x3C2 };
     for (size_t at = 0; at < text.size;) {
-        size_t start = at;
         int32_t c = gw_next_char(text, &at);
         if (c < 0x80)
             gw_bytes_add_byte(out, (unsigned)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c));
-        else if (c == CAPITAL_SIGMA && borders_cased(text, start, false) && !borders_cased(text, at, true))
-            gw_bytes_add_char(out, FINAL_SIGMA);
         else
             gw_add_lowercase(c, out);
     }

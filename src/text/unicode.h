@@ -25,7 +25,7 @@ void gw_add_lowercase(int32_t c, gw_bytes *out);
 /* The end of the grapheme cluster that starts at `at`. */
 size_t gw_grapheme_end(gw_span text, size_t at);
 
-/* As Python's str.lower(), which also knows the sigma that ends a word. */
+/* As the Lowercase normalizer: a character at a time. */
 void gw_lower_text(gw_span text, gw_bytes *out);
 
 /* The end of the spaces that start at `at`, and the start of those that end there. */
