@@ -39,7 +39,7 @@ gw_status gw_added_list_read(const json_object *document, gw_added_list *list, g
 }
 
 /* Fills the place of each content's last mention. The other places keep an empty content. */
-static gw_status assign_ids(const gw_added_list *list, const gw_subwords *model, gw_added *out, gw_error *err)
+static void assign_ids(const gw_added_list *list, const gw_subwords *model, gw_added *out)
 {
     const gw_vocab *vocab = &model->tables.vocab;
     int32_t next_id = (int32_t)(model->kind == GW_UNIGRAM ? vocab->texts.count : vocab->distinct_count);
@@ -54,12 +54,10 @@ static gw_status assign_ids(const gw_added_list *list, const gw_subwords *model,
         if (token->id == GW_NO_ID)
             token->id = next_id;
         next_id = (int32_t)gw_max(next_id, token->id + 1);
-        gw_vocab_add(&out->ids, token->content, token->id);
     }
     /* What was once special stays so. */
     for (size_t i = 0; i < list->count; i++)
         out->tokens[gw_vocab_find(&out->contents, list->items[i].content)].special |= list->items[i].special;
-    return gw_vocab_index(&out->ids, err);
 }
 
 static gw_status add_patterns(gw_added *added, const gw_normalizer *normalizer, gw_normalizer_scratch *scratch,
@@ -73,10 +71,12 @@ static gw_status add_patterns(gw_added *added, const gw_normalizer *normalizer, 
         if (token->normalized)
             GW_TRY(gw_normalize(normalizer, &pattern, scratch, err));
         if (pattern.size) {
+            gw_vocab_add(&added->ids, pattern, token->id);
             gw_vocab_add(&matcher->patterns, pattern, (int32_t)i);
             matcher->starts[(unsigned char)pattern.data[0]] = true;
         }
     }
+    GW_TRY(gw_vocab_index(&added->ids, err));
     GW_TRY(gw_vocab_index(&added->raw.patterns, err));
     return gw_vocab_index(&added->normalized.patterns, err);
 }
@@ -91,7 +91,7 @@ gw_status gw_added_build(const gw_added_list *list, const gw_subwords *model, co
     for (size_t i = 0; i < list->count; i++)
         gw_vocab_add(&out->contents, list->items[i].content, (int32_t)i);
     GW_TRY(gw_vocab_index(&out->contents, err));
-    GW_TRY(assign_ids(list, model, out, err));
+    assign_ids(list, model, out);
     gw_normalizer_scratch scratch = {0};
     gw_status status = add_patterns(out, normalizer, &scratch, err);
     gw_normalizer_scratch_release(&scratch);

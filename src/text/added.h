@@ -30,7 +30,7 @@ typedef struct gw_added {
     gw_added_token *tokens;
     size_t count;
     gw_vocab contents; /* to places in `tokens` */
-    gw_vocab ids;      /* to ids */
+    gw_vocab ids;      /* from what each matches, which is also what it decodes to */
     gw_added_matcher raw, normalized;
     bool split_special; /* special tokens are ordinary text */
 } gw_added;

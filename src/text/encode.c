@@ -73,11 +73,6 @@ static gw_status normalize_and_encode(job *j, gw_span text, bool opens_input)
     return encode_around_added(j, &j->tokenizer->added.normalized, text, opens_input, encode_words);
 }
 
-static gw_status encode_part(job *j, gw_span text, bool opens_input)
-{
-    return encode_around_added(j, &j->tokenizer->added.raw, text, opens_input, normalize_and_encode);
-}
-
 static size_t part_end(const gw_tokenizer *tokenizer, gw_span text, size_t start)
 {
     for (size_t at = start + PART_BYTES; tokenizer->allows_cuts && at < text.size; at++)
@@ -93,7 +88,8 @@ static gw_status encode_text(job *j, gw_span text, gw_ids *ids)
     gw_status status = GW_OK;
     for (size_t start = 0, end; status == GW_OK && start < text.size; start = end) {
         end = part_end(j->tokenizer, text, start);
-        status = encode_part(j, gw_slice(text, start, end), start == 0);
+        status = encode_around_added(j, &j->tokenizer->added.raw, gw_slice(text, start, end), start == 0,
+                                     normalize_and_encode);
     }
     return status == GW_CANCELLED ? GW_OK : status;
 }

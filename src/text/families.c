@@ -4,6 +4,9 @@
 
 #include <stdio.h>
 
+const char *const gw_role_keys[GW_ROLE_COUNT] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                                 "pad_token", "cls_token", "mask_token"};
+
 #define ROBERTA_TOKENS {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"}
 
 static const gw_family families[] = {

@@ -7,6 +7,8 @@
 /* In the order in which transformers adds them. */
 typedef enum gw_role { GW_BOS, GW_EOS, GW_UNK, GW_SEP, GW_PAD, GW_CLS, GW_MASK, GW_ROLE_COUNT } gw_role;
 
+extern const char *const gw_role_keys[GW_ROLE_COUNT];
+
 typedef struct gw_family {
     const char *classes, *model_types; /* words, with a space on both sides of each */
     gw_subwords_kind kind;

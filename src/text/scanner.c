@@ -1,5 +1,6 @@
 #include "text/scanner.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -128,10 +129,17 @@ static double scale(uint64_t digits, int64_t exponent, gw_rounding rounding)
 {
     static const double powers[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
                                     1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
-    /* Digits that a double holds exactly are rounded only once either way. */
-    bool by_division = rounding == GW_ROUND_LIKE_TOKENIZERS || digits >> 53 == 0;
-    if (by_division && exponent <= 0 && -exponent < (int64_t)GW_COUNT(powers))
+    bool in_table = exponent <= 0 && -exponent < (int64_t)GW_COUNT(powers);
+    if (in_table && rounding == GW_ROUND_LIKE_TOKENIZERS)
         return (double)digits / powers[-exponent];
+    if (in_table && LDBL_MANT_DIG >= 64) {
+        /* Both operands are exact, so rounding the quotient again errs only if it is halfway between two doubles. */
+        long double quotient = (long double)digits / powers[-exponent];
+        double nearest = (double)quotient;
+        long double mirrored = quotient + (quotient - nearest);
+        if (quotient == nearest || mirrored != (double)mirrored)
+            return nearest;
+    }
     /* Without a decimal point, so that the locale has no say. */
     char number[48];
     snprintf(number, sizeof number, "%llue%lld", (unsigned long long)digits, (long long)exponent);

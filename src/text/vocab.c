@@ -3,42 +3,61 @@
 /* Ids may leave gaps, but the table of them must stay in proportion to the file. */
 enum { MAX_UNUSED_IDS = 1 << 20 };
 
+/* A text of up to 7 bytes is its own key, so finding it touches nothing but the slot. */
+enum { LONGEST_KEY = 7 };
+
 typedef struct gw_vocab_slot {
-    uint32_t hash, entry; /* entry 0: free */
+    uint64_t key;
+    int32_t id;
+    uint32_t entry; /* 0: free */
 } slot;
 
-static inline uint64_t hash_byte(uint64_t hash, char byte)
+static inline gw_digest digest_byte(gw_digest d, char byte)
 {
-    return ((hash << 23 | hash >> 41) ^ (unsigned char)byte) * GW_HASH_MULTIPLIER;
+    return (gw_digest){((d.hash << 23 | d.hash >> 41) ^ (unsigned char)byte) * GW_HASH_MULTIPLIER,
+                       d.last_bytes << 8 | (unsigned char)byte};
 }
 
-static inline uint64_t hash_text(uint64_t hash, gw_span text)
+static inline gw_digest digest_text(gw_digest d, gw_span text)
 {
     for (size_t i = 0; i < text.size; i++)
-        hash = hash_byte(hash, text.data[i]);
-    return hash;
+        d = digest_byte(d, text.data[i]);
+    return d;
+}
+
+static inline gw_digest empty_digest(const gw_vocab *vocab)
+{
+    /* The 1 moves up with each byte, and so records the length. */
+    return (gw_digest){vocab->seed, 1};
+}
+
+static inline uint64_t key_of(gw_digest d, size_t size)
+{
+    return size <= LONGEST_KEY ? d.last_bytes : d.hash | (uint64_t)1 << 63;
+}
+
+static bool entry_is(const gw_vocab *vocab, uint32_t entry, gw_span head, gw_span tail)
+{
+    gw_span text = gw_strings_at(&vocab->texts, entry - 1);
+    return gw_starts_with(text, head) && gw_span_equal(gw_slice(text, head.size, text.size), tail);
 }
 
 /* The slot of a text, or the free one where it would go. */
-static inline slot *find_slot(const gw_vocab *vocab, uint64_t hash, gw_span head, gw_span tail)
+static inline slot *find_slot(const gw_vocab *vocab, gw_digest d, gw_span head, gw_span tail)
 {
-    size_t mask = gw_hash_places(vocab->slot_shift) - 1;
-    for (size_t i = hash >> vocab->slot_shift;; i = (i + 1) & mask) {
+    size_t mask = gw_hash_places(vocab->slot_shift) - 1, size = head.size + tail.size;
+    uint64_t key = key_of(d, size);
+    for (size_t i = d.hash >> vocab->slot_shift;; i = (i + 1) & mask) {
         slot *s = &vocab->slots[i];
-        if (s->entry == 0)
-            return s;
-        if (s->hash != (uint32_t)hash)
-            continue;
-        gw_span text = gw_strings_at(&vocab->texts, s->entry - 1);
-        if (gw_starts_with(text, head) && gw_span_equal(gw_slice(text, head.size, text.size), tail))
+        if (s->entry == 0 || (s->key == key && (size <= LONGEST_KEY || entry_is(vocab, s->entry, head, tail))))
             return s;
     }
 }
 
-static inline int32_t find_id(const gw_vocab *vocab, uint64_t hash, gw_span head, gw_span tail)
+static inline int32_t find_id(const gw_vocab *vocab, gw_digest d, gw_span head, gw_span tail)
 {
-    uint32_t entry = find_slot(vocab, hash, head, tail)->entry;
-    return entry ? vocab->ids[entry - 1] : GW_NO_ID;
+    const slot *s = find_slot(vocab, d, head, tail);
+    return s->entry ? s->id : GW_NO_ID;
 }
 
 void gw_vocab_end_entry(gw_vocab *vocab, int32_t id)
@@ -60,16 +79,16 @@ void gw_vocab_add(gw_vocab *vocab, gw_span text, int32_t id)
 static void index_entry(gw_vocab *vocab, uint32_t entry)
 {
     gw_span text = gw_strings_at(&vocab->texts, entry - 1);
-    uint64_t hash = vocab->seed;
+    gw_digest d = empty_digest(vocab);
     for (size_t i = 0; i < text.size; i++) {
-        hash = hash_byte(hash, text.data[i]);
-        uint64_t bit = hash >> vocab->prefix_shift;
+        d = digest_byte(d, text.data[i]);
+        uint64_t bit = d.hash >> vocab->prefix_shift;
         vocab->prefixes[bit / 64] |= (uint64_t)1 << bit % 64;
     }
-    slot *s = find_slot(vocab, hash, gw_span_of(""), text);
+    slot *s = find_slot(vocab, d, gw_span_of(""), text);
     vocab->distinct_count += s->entry == 0;
-    *s = (slot){(uint32_t)hash, entry};
-    vocab->entry_of_id[vocab->ids[entry - 1]] = entry;
+    *s = (slot){key_of(d, text.size), vocab->ids[entry - 1], entry};
+    vocab->entry_of_id[s->id] = entry;
 }
 
 static gw_status measure(gw_vocab *vocab, gw_error *err)
@@ -122,7 +141,7 @@ int32_t gw_vocab_find_joined(const gw_vocab *vocab, gw_span head, gw_span tail)
 {
     if (head.size + tail.size > vocab->longest)
         return GW_NO_ID;
-    return find_id(vocab, hash_text(hash_text(vocab->seed, head), tail), head, tail);
+    return find_id(vocab, digest_text(digest_text(empty_digest(vocab), head), tail), head, tail);
 }
 
 gw_span gw_vocab_text(const gw_vocab *vocab, int32_t id)
@@ -133,23 +152,23 @@ gw_span gw_vocab_text(const gw_vocab *vocab, int32_t id)
 
 gw_prefix_walk gw_vocab_walk(const gw_vocab *vocab, gw_span head, gw_span text)
 {
-    return (gw_prefix_walk){head, text, hash_text(vocab->seed, head), 0};
+    return (gw_prefix_walk){head, text, digest_text(empty_digest(vocab), head), 0};
 }
 
 int32_t gw_vocab_next(const gw_vocab *vocab, gw_prefix_walk *walk)
 {
     gw_span text = walk->text;
-    uint64_t hash = walk->hash;
+    gw_digest d = walk->digest;
     for (size_t size = walk->size; size < text.size && size < vocab->longest;) {
         do
-            hash = hash_byte(hash, text.data[size++]);
+            d = digest_byte(d, text.data[size++]);
         while (size < text.size && gw_utf8_continues(text.data[size]));
-        uint64_t bit = hash >> vocab->prefix_shift;
+        uint64_t bit = d.hash >> vocab->prefix_shift;
         if (!(vocab->prefixes[bit / 64] >> bit % 64 & 1))
             break;
-        int32_t id = find_id(vocab, hash, walk->head, gw_slice(text, 0, size));
+        int32_t id = find_id(vocab, d, walk->head, gw_slice(text, 0, size));
         if (id != GW_NO_ID) {
-            walk->hash = hash;
+            walk->digest = d;
             walk->size = size;
             return id;
         }
