@@ -73,7 +73,8 @@ static bool lists(const json_object *list, const char *text)
 static gw_status read_class(json_object *root, void *context, gw_error *err)
 {
     /* BERT's tokenizer, under its several names, gives segment ids. A name may go on with "Fast". */
-    static const char *const segmenting[] = {"BertTokenizer", "ElectraTokenizer", "MobileBertTokenizer"};
+    static const char *const segmenting[] = {"BertTokenizer", "ConvBertTokenizer", "ElectraTokenizer",
+                                             "MobileBertTokenizer", "SqueezeBertTokenizer"};
     gw_tokenizer_usage *usage = context;
     const char *name = NULL;
     GW_TRY(gw_json_get_string(root, "tokenizer_class", GW_OPTIONAL, &name, err));

@@ -153,11 +153,12 @@ static gw_status find_header(const gw_file *file, size_t *header_size, gw_error 
     uint64_t size = 0;
     for (int i = SIZE_FIELD_BYTES - 1; i >= 0; i--)
         size = (size << 8U) | (unsigned char)file->data[i];
-    if (memcmp(file->data, "PK\3\4", 4) == 0 && file->data[SIZE_FIELD_BYTES] != '{')
+    bool opens_json = file->data[SIZE_FIELD_BYTES] == '{' || file->data[SIZE_FIELD_BYTES] == ' ';
+    if (!opens_json && memcmp(file->data, "PK\3\4", 4) == 0)
         return GW_FAIL(err, GW_BAD_FILE,
                        "is a zip archive, as PyTorch saves, not a safetensors file; convert it, since renaming it is "
                        "not enough");
-    if (size > MAX_HEADER_BYTES || file->data[SIZE_FIELD_BYTES] != '{')
+    if (size > MAX_HEADER_BYTES || !opens_json)
         return GW_FAIL(err, GW_BAD_FILE, "does not begin as a safetensors file does; " DOWNLOAD_AGAIN);
     if (size > file->size - SIZE_FIELD_BYTES)
         return GW_FAIL(err, GW_BAD_FILE, "is cut off: it has %zu bytes, and ends inside its header; " DOWNLOAD_AGAIN,

@@ -82,8 +82,6 @@ static gw_status check_input(const gw_job *job, const gw_input *input, gw_error 
     if (input->text)
         return check_text(job, input, err);
     GW_TRY(check_id_list(job, input, err));
-    if (!job->query || input == job->query)
-        return GW_OK;
     int64_t length = gw_job_joined_length(job, input);
     if (length > job->model->architecture.max_tokens)
         return GW_FAIL(err, GW_INVALID, "has %" PRId64 " ids with the query, and the model takes at most %d", length,
@@ -91,16 +89,16 @@ static gw_status check_input(const gw_job *job, const gw_input *input, gw_error 
     return GW_OK;
 }
 
-static gw_status check_query(const gw_job *job, gw_error *err)
+static gw_status check_query(const gw_job *job, const gw_input *query, gw_error *err)
 {
     const gw_model *model = job->model;
-    gw_status status = check_input(job, job->query, err);
+    gw_status status = query->text ? check_text(job, query, err) : check_id_list(job, query, err);
     if (status != GW_OK) {
         gw_error_prefix(err, "the query");
         return status;
     }
     bool joinable = model->pairs.known && model->pairs.second_type < gw_max(model->architecture.token_types, 1);
-    if (!job->query->text && !joinable)
+    if (!query->text && !joinable)
         return GW_FAIL(err, GW_UNSUPPORTED, "%s: its pair template cannot be applied to ids; give texts", model->dir);
     return GW_OK;
 }
@@ -148,7 +146,7 @@ gw_status gw_job_prepare(const gw_model *model, gw_output output, const gw_input
     job->max_tokens = request->max_tokens ? (int32_t)request->max_tokens : model->usage.max_tokens;
     GW_TRY(resolve_prompt(job, err));
     if (query)
-        GW_TRY(check_query(job, err));
+        GW_TRY(check_query(job, query, err));
 
     for (size_t i = 0; i < request->count; i++) {
         const gw_input *input = &request->inputs[i];

@@ -130,6 +130,8 @@ def test_rerank_texts_and_ids(tmp_path, load, family):
     model = load(tmp_path)
     assert worst_error(model.rerank(PAIRS[0][0], TEXTS), wanted) <= TOLERANCE
     assert worst_error(model.rerank(query_ids, document_ids), wanted) <= TOLERANCE
+    with pytest.raises(godwit.InvalidError, match=r"document 1: has \d+ ids with the query"):
+        model.rerank(query_ids, [document_ids[0], [5] * MAX_TOKENS])
     for file in tmp_path.glob("tokenizer*"):
         file.unlink()
     assert worst_error(load(tmp_path).rerank(query_ids, document_ids), wanted) <= TOLERANCE

@@ -122,7 +122,7 @@ static void note_progress(void *user, int64_t done, int64_t total)
 {
     fixture *f = user;
     assert_true(done > f->done && done <= total && total == INPUTS);
-    assert_int_equal(embed(f), GW_INVALID);
+    assert_int_equal(gw_embed(f->session, &f->request, f->out, FLOATS, NULL), GW_INVALID);
     f->done = done;
 }
 
