@@ -68,6 +68,8 @@ static const char *mma_tf32x3_declines(const gw_device *device, const gw_problem
         return "needs fp32 operands";
     if (attention->head_size != 32 && attention->head_size != 64)
         return "needs a head size of 32 or 64";
+    if (!(attention->scale > 0))
+        return "needs a positive scale";
     if (!is_float4_aligned(attention->q) || !is_float4_aligned(attention->k) || !is_float4_aligned(attention->v) ||
         !is_float4_aligned(attention->out))
         return "needs pointers and strides aligned to 16 bytes";
