@@ -29,10 +29,23 @@ static bool starts_with(const char *text, size_t size, const char *opening)
     return size >= strlen(opening) && memcmp(text, opening, strlen(opening)) == 0;
 }
 
+/* In strict mode, json-c 0.18 refuses sound JSON: strings that are not ASCII, and the integer of 31 digits that
+ * transformers writes for "no limit". */
+static bool may_be_too_strict(enum json_tokener_error error)
+{
+    return error == json_tokener_error_parse_number || error == json_tokener_error_parse_string ||
+           error == json_tokener_error_parse_utf8_string;
+}
+
 static gw_status run_tokener(json_tokener *tokener, const char *text, size_t size, json_object **out, gw_error *err)
 {
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
     *out = json_tokener_parse_ex(tokener, text, (int)size);
+    if (may_be_too_strict(json_tokener_get_error(tokener))) {
+        json_tokener_reset(tokener);
+        json_tokener_set_flags(tokener, JSON_TOKENER_VALIDATE_UTF8);
+        *out = json_tokener_parse_ex(tokener, text, (int)size);
+    }
     size_t end = json_tokener_get_parse_end(tokener);
     /* A bare number or literal has no closing character of its own. */
     if (json_tokener_get_error(tokener) == json_tokener_continue)

@@ -113,6 +113,20 @@ static void getters_name_their_key(void **state)
     json_object_put(root);
 }
 
+static void what_python_writes_is_read(void **state)
+{
+    (void)state;
+    json_object *root = NULL;
+    double limit = 0;
+    const char *text = NULL;
+    assert_int_equal(parse("{\"limit\": 1000000000000000019884624838656, \"s\": \"é▁\\u00e9\"}\n", &root, NULL), GW_OK);
+    assert_int_equal(gw_json_get_number(root, "limit", GW_REQUIRED, &limit, NULL), GW_OK);
+    assert_true(limit > 1e18);
+    assert_int_equal(gw_json_get_string(root, "s", GW_REQUIRED, &text, NULL), GW_OK);
+    assert_string_equal(text, "é▁é");
+    json_object_put(root);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -121,6 +135,7 @@ int main(void)
         cmocka_unit_test(files_are_read_or_refused),
         cmocka_unit_test(bad_json_names_its_line),
         cmocka_unit_test(getters_name_their_key),
+        cmocka_unit_test(what_python_writes_is_read),
     };
     return cmocka_run_group_tests(tests, scratch_create, scratch_remove);
 }
