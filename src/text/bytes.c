@@ -80,7 +80,9 @@ void gw_bytes_add_mended(gw_bytes *bytes, gw_span text)
 
 void gw_strings_end(gw_strings *strings)
 {
-    if (gw_reserve(&strings->ends, &strings->capacity, strings->count + 1, sizeof *strings->ends))
+    /* Even empty strings need a buffer to point into. */
+    if (gw_bytes_room(&strings->bytes, 0) &&
+        gw_reserve(&strings->ends, &strings->capacity, strings->count + 1, sizeof *strings->ends))
         strings->ends[strings->count++] = strings->bytes.size;
     else
         strings->bytes.failed = true;

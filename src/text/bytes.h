@@ -58,7 +58,7 @@ static inline void gw_bytes_clear(gw_bytes *bytes)
 
 static inline gw_span gw_bytes_span(const gw_bytes *bytes)
 {
-    return (gw_span){bytes->data ? bytes->data : "", bytes->size};
+    return bytes->data ? (gw_span){bytes->data, bytes->size} : (gw_span){"", 0};
 }
 
 void gw_bytes_add(gw_bytes *bytes, gw_span text);
@@ -82,7 +82,7 @@ void gw_strings_release(gw_strings *strings);
 
 static inline gw_span gw_strings_at(const gw_strings *strings, size_t index)
 {
-    return gw_slice(gw_bytes_span(&strings->bytes), index ? strings->ends[index - 1] : 0, strings->ends[index]);
+    return gw_slice((gw_span){strings->bytes.data, 0}, index ? strings->ends[index - 1] : 0, strings->ends[index]);
 }
 
 /* -1 for any other character. */

@@ -23,7 +23,7 @@ static size_t children_offset(uint32_t unit)
     return (size_t)(unit >> 10) << (unit & 0x200 ? 8 : 0);
 }
 
-static bool has_label(uint32_t unit, unsigned char label)
+static bool has_label(uint32_t unit, unsigned label)
 {
     return (unit & (VALUE_FLAG | 0xFF)) == label;
 }
@@ -86,7 +86,7 @@ void gw_charsmap_apply(const gw_charsmap *map, gw_span text, gw_bytes *out)
 static bool keeps_printable_ascii(const gw_charsmap *map)
 {
     size_t root = children_offset(unit_at(map, 0));
-    for (unsigned char c = ' '; c <= '~'; c++) {
+    for (unsigned c = ' '; c <= '~'; c++) {
         uint32_t unit = unit_at(map, root ^ c);
         if (has_label(unit, c) && (c == ' ' || (unit & 0x100)))
             return false;

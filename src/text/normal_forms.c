@@ -66,8 +66,10 @@ static bool combine(int32_t *starter, int32_t c)
     /* utf8proc takes this vowel for an empty final consonant, and drops it. */
     enum { HANGUL_O_YAE = 0x11A7 };
     int32_t pair[] = {*starter, c};
-    if (*starter < 0 || c < FIRST_MARK || c == HANGUL_O_YAE ||
-        utf8proc_normalize_utf32(pair, 2, UTF8PROC_COMPOSE | UTF8PROC_STABLE) != 1 ||
+    if (*starter < 0 || c < FIRST_MARK || c == HANGUL_O_YAE)
+        return false;
+    /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the options are flags */
+    if (utf8proc_normalize_utf32(pair, 2, UTF8PROC_COMPOSE | UTF8PROC_STABLE) != 1 ||
         gw_postdates_normal_forms(pair[0]))
         return false;
     *starter = pair[0];

@@ -58,6 +58,8 @@ static const struct {
                               {0xA7DA, 0xA7DA, 0xA7DB},   {0xA7DC, 0xA7DC, 0x019B}, {0x10D50, 0x10D65, 0x10D70},
                               {0x16EA0, 0x16EB8, 0x16EBB}};
 
+static const range reserved_for_controls[] = {{0x2065, 0x2065}, {0xFFF0, 0xFFF8}, {0xE0000, 0xE0FFF}};
+
 /* Circled and squared letters: symbols by category, but alphabetic and cased. */
 static const range enclosed_letters[] = {{0x24B6, 0x24E9}, {0x1F130, 0x1F149}, {0x1F150, 0x1F169}, {0x1F170, 0x1F189}};
 
@@ -202,14 +204,22 @@ void gw_add_lowercase(int32_t c, gw_bytes *out)
         gw_bytes_add_char(out, DOT_ABOVE);
 }
 
+/* For a character that utf8proc does not know, one that joins clusters in the same way. */
+static int32_t grapheme_stand_in(int32_t c)
+{
+    enum { CONTROL = 0x01, MARK = 0x301, PREFIX = 0x600, TULU_TIGALARI_REPHA = 0x113D1 };
+    if (category(c) != CATEGORY(CN))
+        return c;
+    if (IN(c, marks_of_unicode_16) || IN(c, marks_of_unicode_17))
+        return MARK;
+    return IN(c, reserved_for_controls) ? CONTROL : c == TULU_TIGALARI_REPHA ? PREFIX : c;
+}
+
 size_t gw_grapheme_end(gw_span text, size_t at)
 {
-    enum { ANY_OLD_MARK = 0x301 };
     int32_t previous = -1, state = 0;
     for (size_t next = at; at < text.size; at = next) {
-        int32_t c = gw_next_char(text, &next);
-        if (IN(c, marks_of_unicode_16) || IN(c, marks_of_unicode_17))
-            c = ANY_OLD_MARK;
+        int32_t c = grapheme_stand_in(gw_next_char(text, &next));
         if (previous >= 0 && utf8proc_grapheme_break_stateful(previous, c, &state))
             break;
         previous = c;

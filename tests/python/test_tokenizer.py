@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import itertools
 import json
 import random
 import shutil
@@ -33,7 +34,7 @@ MORE_FOLDERS = [
 
 FRAGMENTS = [
     *("[MASK]", "[SEP]", "[mask]", "<mask>", "</s>", "<s>", "<unk>", "<|endoftext|>", "<extra_id_7>", "<|en|>"),
-    *(" ", "  ", "\n", "\r\n", "\t", "\0", "\xa0", "\u180e", "\u2581", "\u200d", "\ufeff", "\ufffd"),
+    *(" ", "  ", "\n", "\r\n", "\t", "\0", "\xa0", "\u180e", "\u2581", "\u200d", "\ufeff", "\ufffd", "\ufff0"),
     *("the", "Æther", "ΟΔΥΣΣΕΥΣ", "İ", "ПРИВЕТ", "中文", "한글", "ｶﾞ", "ﬁ", "½", "ª", "\u0301", "\u0323", "क़्ष", "🇩🇪"),
     *("'s", "'ll", "'S", "n't", " do not", " .", "000", "1111111", "......", "wwwww", "a" * 101, "new word", "Zork"),
 ]
@@ -150,7 +151,7 @@ def assert_like_auto_tokenizer(folder):
 
     ours, reference = godwit.Tokenizer(folder), AutoTokenizer.from_pretrained(folder)
     samples = mixed_texts(300)
-    for text, other in zip(samples, samples[1:], strict=False):
+    for text, other in itertools.pairwise(samples):
         ids = reference(text).input_ids
         assert ours.encode(text).ids == ids, text
         for skip in (False, True):
