@@ -11,6 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CLANG_TIDY = ["clang-tidy-22", "--quiet"]
+OFF_IN_KERNELS = [
+    "clang-analyzer-*",  # spends minutes in a file's unrolled loops, with no model of their threads
+    "bugprone-branch-clone",  # does not compare the text of asm statements
+    "bugprone-implicit-widening-of-multiplication-result",  # offsets in registers and shared memory are 32-bit
+]
 HOST_SIDE = ["--cuda-host-only"]
 # Clang does not know CUDA 13, and hides the cluster intrinsics from a toolkit whose version it cannot place.
 DEVICE_SIDE = ["--cuda-device-only", "-Xclang", "-target-sdk-version=12.9", "-D_CG_CLUSTER_INTRINSICS_AVAILABLE"]
@@ -33,7 +38,8 @@ def commands(build: Path, files: list[Path]) -> list[list[str]]:
             print(f"{file}: left out, since this build has no CUDA")
         elif nvcc and file.suffix == ".cu":
             flags = clang_cuda_flags(compiled.get(file.resolve(), any_kernel), Path(nvcc[1]).resolve().parents[1])
-            runs += [[*CLANG_TIDY, str(file), "--", *flags, *side] for side in (HOST_SIDE, DEVICE_SIDE)]
+            checks = "--checks=" + ",".join(f"-{check}" for check in OFF_IN_KERNELS)
+            runs += [[*CLANG_TIDY, checks, str(file), "--", *flags, *side] for side in (HOST_SIDE, DEVICE_SIDE)]
         else:
             runs.append([*CLANG_TIDY, "-p", str(build), str(file)])
     return runs
