@@ -38,7 +38,10 @@ def onnx_runtime(bert: Any, threads: int) -> Forward:
         path = str(Path(folder, "bert.onnx"))
         axes = {"ids": {0: "batch", 1: "length"}}
         example = (torch.ones(2, 8, dtype=torch.int64),)
-        torch.onnx.export(bert, example, path, input_names=["ids"], dynamic_axes=axes, dynamo=False)
+        # The wrapper hides the model's optional arguments, which the exporter would pass by position.
+        torch.onnx.export(
+            torch.nn.Sequential(bert).eval(), example, path, input_names=["ids"], dynamic_axes=axes, dynamo=False
+        )
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda ids: session.run(None, {"ids": ids})[0]
 

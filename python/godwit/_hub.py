@@ -28,7 +28,7 @@ class _ProgressBar:
             return
         self._drawn_at = now
         line = f"{text_of(file)}  {done / 1e6:.1f} MB"
-        if total > 0:
+        if total >= 1e5:  # smaller files, and those of unknown size, get no bar
             line += f" of {total / 1e6:.1f}  [{'#' * (_BAR_WIDTH * done // total):{_BAR_WIDTH}}]"
         print(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
 

@@ -150,9 +150,9 @@ class Batch:
             if len(ids) != len(type_ids):
                 raise InvalidError(f"{name} has {len(ids)} ids but {len(type_ids)} type ids")
             return 0, 0, 0, 0, self._keep(ids), self._keep(type_ids), len(ids)
-        if isinstance(item, list | tuple) and item and isinstance(item[0], str):
-            if len(item) != 2:
-                raise InvalidError(f"{name} holds {len(item)} texts, but a pair is two")
+        if isinstance(item, list | tuple) and item and isinstance(item[0], str | list | tuple):
+            if len(item) != 2 or not isinstance(item[0], str):
+                raise InvalidError(f"{name} is not a pair of two texts; give a pair's ids joined, as one Encoding")
             return *self._keep_text(item[0], name), *self._keep_text(item[1], f"the second text of {name}"), 0, 0, 0
         if isinstance(item, bytes | bytearray) or not isinstance(item, Iterable):
             raise InvalidError(f"{name} must be a str or a list of ids, not {type(item).__name__}")
