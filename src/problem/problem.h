@@ -66,6 +66,7 @@ typedef struct gw_heads {
 typedef struct gw_attention_problem {
     int64_t sequences, tokens;
     const int32_t *offsets; /* [sequences + 1] */
+    bool constant_offsets;  /* no kernel that may still be running writes them, so they may be read early */
     int32_t heads, head_size;
     gw_dtype dtype;
     gw_heads q, k, v, out;
