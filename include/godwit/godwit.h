@@ -21,6 +21,7 @@
 
 #include <godwit/device.h>
 #include <godwit/encoder.h>
+#include <godwit/generate.h>
 #include <godwit/model.h>
 #include <godwit/status.h>
 #include <godwit/tokenizer.h>

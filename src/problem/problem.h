@@ -9,6 +9,7 @@
 
 #include "base/device.h"
 #include "base/tensor.h"
+#include "problem/search.h"
 
 typedef enum gw_activation {
     GW_IDENTITY,
@@ -61,7 +62,18 @@ typedef struct gw_heads {
     int64_t token_stride, head_stride;
 } gw_heads;
 
-/* out = softmax(scale q k^T) v for each head of each packed sequence. Sequence b owns rows offsets[b] to
+/* What a head adds to a score, by the key's position less the query's. Distances past the reach count as the reach. */
+typedef struct gw_relative_bias {
+    const float *values; /* [heads, 2 reach + 1], a constant; NULL: absent */
+    int32_t reach;
+} gw_relative_bias;
+
+GW_INLINE float gw_relative_bias_at(gw_relative_bias bias, int64_t head, int64_t distance)
+{
+    return bias.values[head * (2 * bias.reach + 1) + bias.reach + gw_max(-bias.reach, gw_min(distance, bias.reach))];
+}
+
+/* out = softmax(scale q k^T + bias) v for each head of each packed sequence. Sequence b owns rows offsets[b] to
  * offsets[b + 1] - 1, and may own none. No result depends on another sequence's rows, or on those after the last. */
 typedef struct gw_attention_problem {
     int64_t sequences, tokens;
@@ -72,6 +84,7 @@ typedef struct gw_attention_problem {
     gw_heads q, k, v, out;
     float scale;
     bool causal; /* query i sees the keys up to i */
+    gw_relative_bias bias;
 } gw_attention_problem;
 
 /* (x - mean) / sqrt(variance + epsilon) * gain + shift, over each row. */
@@ -82,7 +95,8 @@ typedef struct gw_norm_constants {
 
 typedef enum gw_norm_kind {
     GW_LAYER_NORM,
-    GW_UNIT_LENGTH /* x / max(|x|, epsilon), with no gain or shift */
+    GW_UNIT_LENGTH, /* x / max(|x|, epsilon), with no gain or shift */
+    GW_RMS_NORM     /* a layer norm that takes the mean as 0, with no shift */
 } gw_norm_kind;
 
 /* y = norm(x). The two may differ in type. */
@@ -96,16 +110,18 @@ typedef struct gw_norm_problem {
 
 enum { GW_MAX_LOOKUPS = 3 };
 
-/* y[t] = the sum of tables[i][indices[i][t]], then a layer norm unless norm.gain is NULL. Each table has a type of
- * its own and, on a CPU, any alignment. The caller has checked the indices. */
+/* y[t] = the sum of scales[i] tables[i][indices[i][t]], then a layer norm unless norm.gain is NULL. Each table has a
+ * type of its own and, on a CPU, any alignment. The caller has checked the indices. */
 typedef struct gw_embedding_problem {
     int64_t rows, width;
     const int32_t *live_rows;
     int32_t lookups;
     gw_matrix tables[GW_MAX_LOOKUPS];
     const int32_t *indices[GW_MAX_LOOKUPS];
+    float scales[GW_MAX_LOOKUPS]; /* 0 stands for 1 */
     gw_norm_constants norm;
     gw_matrix y;
+    float *y_moments; /* NULL, or where there is no norm [rows, 2]: gw_row_moments in one part */
 } gw_embedding_problem;
 
 typedef enum gw_pooling {
@@ -136,6 +152,7 @@ typedef struct gw_elementwise_problem {
     const int32_t *live_rows;
     gw_matrix x, addend, y;
     gw_activation activation;
+    bool gated; /* x is twice as wide, and its second half multiplies the activation of its first */
 } gw_elementwise_problem;
 
 typedef union gw_problem {
@@ -145,6 +162,7 @@ typedef union gw_problem {
     gw_embedding_problem embedding;
     gw_pool_problem pool;
     gw_elementwise_problem elementwise;
+    gw_search_problem search;
 } gw_problem;
 
 /* How a kernel divides its work. A kernel with only one way leaves the fields zero; a GEMM's tile_n of zero is all
