@@ -2,6 +2,7 @@
  * That margin dwarfs a double's rounding, so one multiplication finds the digits. */
 #include "decimal.h"
 
+#include <endian.h>
 #include <math.h>
 #include <string.h>
 
@@ -44,22 +45,20 @@ static int decimal_exponent(double magnitude)
     return estimate + (magnitude >= power_of_ten(estimate + 1));
 }
 
-/* In groups of three, whose divisions do not wait for each other. */
-static void write_digits(char *out, uint32_t number)
+/* Writes all nine digits, and returns how many remain without trailing zeros. The last eight are split in one
+ * register, into halves, quarters and bytes, dividing each lane by a multiplication and a shift. */
+static int write_digits(char *out, uint32_t number)
 {
-    const uint32_t groups[] = {number / 1000000, number / 1000 % 1000, number % 1000};
-    for (size_t i = 0; i < GW_COUNT(groups); i++, out += 3) {
-        out[0] = (char)('0' + groups[i] / 100);
-        out[1] = (char)('0' + groups[i] / 10 % 10);
-        out[2] = (char)('0' + groups[i] % 10);
-    }
-}
-
-static char *drop_trailing_zeros(char *end)
-{
-    while (end[-1] == '0' && end[-2] != '.')
-        end--;
-    return end;
+    uint32_t rest = number % 100000000;
+    uint64_t halves = rest / 10000 | (uint64_t)(rest % 10000) << 32;
+    uint64_t hundreds = (halves * 10486 >> 20) & 0x0000007F0000007F;
+    uint64_t quarters = hundreds | (halves - 100 * hundreds) << 16;
+    uint64_t tens = (quarters * 103 >> 10) & 0x000F000F000F000F;
+    uint64_t bytes = tens | (quarters - 10 * tens) << 8;
+    uint64_t text = htole64(bytes | 0x3030303030303030);
+    out[0] = (char)('0' + number / 100000000);
+    memcpy(out + 1, &text, sizeof text);
+    return bytes ? DIGITS - __builtin_clzll(bytes) / 8 : 1;
 }
 
 char *decimal_float(char *out, float value)
@@ -70,7 +69,7 @@ char *decimal_float(char *out, float value)
     if (magnitude == 0)
         return stpcpy(out, "0.0");
     int exponent = decimal_exponent(magnitude);
-    uint32_t digits = (uint32_t)((uint64_t)(2 * magnitude * power_of_ten(DIGITS - 1 - exponent) + 1) / 2);
+    uint32_t digits = (uint32_t)((int64_t)(2 * magnitude * power_of_ten(DIGITS - 1 - exponent) + 1) / 2);
     if (digits == 1000000000) {
         digits /= 10;
         exponent++;
@@ -78,15 +77,15 @@ char *decimal_float(char *out, float value)
     if (exponent < 0 && exponent >= -5) {
         static const char zeros[] = {'0', '.', '0', '0', '0', '0'};
         memcpy(out, zeros, sizeof zeros);
-        write_digits(out + 1 - exponent, digits);
-        return drop_trailing_zeros(out + 1 - exponent + DIGITS);
+        out += 1 - exponent;
+        return out + write_digits(out, digits);
     }
     bool plain = exponent >= 0 && exponent < DIGITS - 1;
     int before_point = plain ? exponent + 1 : 1;
-    write_digits(out + 1, digits);
+    int count = write_digits(out + 1, digits);
     memmove(out, out + 1, (size_t)before_point);
     out[before_point] = '.';
-    out = drop_trailing_zeros(out + 1 + DIGITS);
+    out += 1 + gw_max(count, before_point + 1);
     if (plain)
         return out;
     *out++ = 'e';

@@ -1,5 +1,7 @@
 #include "encoding.h"
 
+#include "utf8.h"
+
 #include <string.h>
 
 #define SIGNATURE(bytes) bytes, sizeof(bytes) - 1
@@ -30,17 +32,19 @@ static bool begins(const unsigned char *bytes, size_t size, const char *signatur
 /* Without a mark, UTF-16 shows in the zero byte of its line ends, or failing those, of most of its characters. */
 static bool looks_like_utf16(const unsigned char *bytes, size_t size, encoding order)
 {
-    size_t units = size / 2, latin = 0, line_ends = 0, bare_line_ends = 0;
+    enum { CUT_CHARACTER = 3 };
+    size_t units = size / 2, latin = 0, line_ends = 0, line_end_bytes = 0;
     for (size_t i = 0; i < units; i++) {
-        unsigned unit = utf16_unit(bytes + 2 * i, order), high = unit >> 8, low = unit & 0xFF;
+        unsigned unit = utf16_unit(bytes + 2 * i, order);
         if (unit < '\t')
             return false;
-        latin += high == 0;
+        latin += unit <= 0xFF;
         line_ends += unit == '\n' || unit == '\r';
-        bare_line_ends += (high == '\n' || low == '\n') && high != 0 && high < 0x80 && low < 0x80;
+        line_end_bytes += (bytes[2 * i] == '\n') + (bytes[2 * i + 1] == '\n');
     }
-    /* UTF-8 with a stray NUL has bare line ends between ASCII bytes, and no more than that one of the other kind. */
-    return 2 * latin > units || line_ends > bare_line_ends || line_ends >= 4;
+    /* UTF-8 with a stray NUL beside a line end is still UTF-8, and its other line ends have none. */
+    bool is_utf8 = utf8_valid_size((const char *)bytes, size) + CUT_CHARACTER >= size;
+    return 2 * latin > units || (line_ends > 0 && (!is_utf8 || line_ends >= line_end_bytes));
 }
 
 gw_status encoding_detect(const unsigned char *bytes, size_t size, encoding *found, size_t *mark_size, gw_error *err)

@@ -3,7 +3,9 @@
 #include "console.h"
 #include "signals.h"
 
+#include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 const command commands[] = {
     {"embed", EMBED, run_embed, "MODEL [FILE] [--text T]...", "a vector for each text",
@@ -47,11 +49,20 @@ static gw_status run(const options *opts, gw_error *err)
     return status;
 }
 
+/* A file opened later must not take the place of a closed standard stream. Using the stand-in fails, as it should. */
+static void occupy_closed_streams(void)
+{
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+        if (fcntl(descriptor, F_GETFD) < 0)
+            (void)open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv)
 {
     options opts = {0};
     gw_error err;
     int exit_status = 0;
+    occupy_closed_streams();
     signals_install();
     if (options_parse(&opts, argc, argv, &err) != GW_OK) {
         console_error(err.reason);

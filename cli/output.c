@@ -35,19 +35,17 @@ static size_t folder_length(const char *path)
 static bool follow_links(const char *path, char target[PATH_MAX])
 {
     enum { MOST_LINKS = 40 };
-    char link[PATH_MAX];
-    ssize_t length = snprintf(link, sizeof link, "%s", path);
+    const char *next = path;
+    char link[PATH_MAX + 1];
     target[0] = '\0';
-    for (int i = 0; i < MOST_LINKS; i++) {
-        size_t kept = link[0] == '/' ? 0 : folder_length(target);
-        if (kept + (size_t)length >= PATH_MAX) {
+    for (int i = 0; i < MOST_LINKS; i++, next = link) {
+        size_t kept = next[0] == '/' ? 0 : folder_length(target);
+        if ((size_t)snprintf(target + kept, PATH_MAX - kept, "%s", next) >= PATH_MAX - kept) {
             errno = ENAMETOOLONG;
             return false;
         }
-        memcpy(target + kept, link, (size_t)length);
-        target[kept + (size_t)length] = '\0';
-        length = readlink(target, link, sizeof link);
-        if (length < 0)
+        memset(link, 0, sizeof link);
+        if (readlink(target, link, PATH_MAX) < 0)
             return errno == EINVAL || errno == ENOENT;
     }
     errno = ELOOP;
@@ -191,9 +189,6 @@ static bool deliver_spool(const output *out)
 gw_status output_commit(output *out, gw_error *err)
 {
     GW_TRY(output_flush(out, err));
-    if (out->non_finite)
-        console_warn("%lld value%s came out as NaN or infinite, written as null: try --dtype fp32",
-                     (long long)out->non_finite, plural(out->non_finite));
     if (out->final_descriptor >= 0 && !deliver_spool(out))
         return cannot_write(out, err);
     if (!out->temporary)

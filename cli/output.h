@@ -12,7 +12,6 @@ typedef struct output {
     char *bytes;
     size_t size, capacity;
     bool is_terminal, out_of_memory;
-    int64_t non_finite; /* floats that JSON has no number for */
 } output;
 
 /* A NULL path is standard output. `input` ("-", a path or NULL) is a file that must not be written over.

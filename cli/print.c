@@ -85,7 +85,6 @@ void output_floats(output *out, const float *values, size_t count, char separato
     for (size_t i = 0; i < count; i++) {
         if (i > 0)
             *end++ = separator;
-        out->non_finite += !isfinite(values[i]);
         end = isfinite(values[i]) ? decimal_float(end, values[i]) : stpcpy(end, "null");
     }
     out->size = (size_t)(end - out->bytes);

@@ -53,10 +53,17 @@ gw_status records_open(records *r, const char *path, int format, const char *fie
     return lines_open(&r->in, path, err);
 }
 
-void records_note_incomplete(records *r)
+void tally_add(tally *t, const lines *in)
 {
-    if (r->incomplete++ == 0)
-        r->first_incomplete_line = r->in.number;
+    if (t->count++ == 0)
+        t->first_line = in->number;
+}
+
+static void warn_of(const tally *t, const lines *in, const char *what)
+{
+    if (t->count > 0)
+        console_warn("%s: %lld record%s had %s; the first is on line %lld", in->name, (long long)t->count,
+                     plural(t->count), what, (long long)t->first_line);
 }
 
 gw_status records_next(records *r, bool *found, gw_error *err)
@@ -67,11 +74,12 @@ gw_status records_next(records *r, bool *found, gw_error *err)
         return GW_OK;
     }
     GW_TRY(r->format == INPUT_JSONL ? json_lines_next(r, found, err) : table_next(r, found, err));
-    if (!*found && r->incomplete)
-        console_warn("%s: %lld record%s had %s, read as empty; the first is on line %lld", r->in.name,
-                     (long long)r->incomplete, plural(r->incomplete),
-                     r->format == INPUT_JSONL ? "null for a text" : "cells missing at the end",
-                     (long long)r->first_incomplete_line);
+    if (!*found) {
+        warn_of(&r->short_rows, &r->in, "fewer cells than the header");
+        warn_of(&r->empty_texts, &r->in, "an empty text");
+    } else if (span_trim(r->values[0]).size == 0 || (r->field_count > 1 && span_trim(r->values[1]).size == 0)) {
+        tally_add(&r->empty_texts, &r->in);
+    }
     return GW_OK;
 }
 
@@ -79,6 +87,6 @@ void records_close(records *r)
 {
     json_lines_close(r);
     gw_free(r->row.items);
-    gw_free(r->unquoted);
+    gw_free(r->scratch);
     lines_close(&r->in);
 }

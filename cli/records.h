@@ -11,13 +11,19 @@ typedef struct span {
     size_t size;
 } span;
 
+typedef struct tally {
+    int64_t count, first_line;
+} tally;
+
 typedef struct records {
     lines in;
     int format;
     size_t field_count;
     const char *names[MOST_FIELDS];
-    span values[MOST_FIELDS];                  /* of the latest record; they last until the next */
-    int64_t incomplete, first_incomplete_line; /* records with a null, or with too few cells */
+    span values[MOST_FIELDS];      /* of the latest record; they last until the next */
+    tally short_rows, empty_texts; /* often a footer, a separator or the wrong field, so they earn a warning */
+    char *scratch;                 /* the record's texts, where they differ from the file's bytes */
+    size_t scratch_capacity;
 
     /* JSON Lines */
     struct json_tokener *parser;
@@ -28,8 +34,6 @@ typedef struct records {
     size_t column_count; /* 0 until the header is read */
     size_t columns[MOST_FIELDS];
     bool padded[MOST_FIELDS]; /* the header has spaces around the name, so the cells' are padding too */
-    char *unquoted;
-    size_t unquoted_capacity;
 } records;
 
 /* Fills a zeroed struct; `pair_field` may be NULL. Close it after a failure too. */
@@ -43,7 +47,7 @@ gw_status json_lines_next(records *r, bool *found, gw_error *err);
 void json_lines_close(records *r);
 gw_status table_next(records *r, bool *found, gw_error *err);
 
-void records_note_incomplete(records *r);
+void tally_add(tally *t, const lines *in);
 span span_trim(span s);
 /* Whether `name` is `wanted`, give or take letter case and padding. */
 bool name_resembles(span name, const char *wanted);

@@ -186,7 +186,7 @@ static gw_status check_width(records *r, gw_error *err)
                               : r->row.delimiter == ',' ? "comma"
                                                         : "delimiter");
     if (r->row.count < r->column_count)
-        records_note_incomplete(r);
+        tally_add(&r->short_rows, &r->in);
     return GW_OK;
 }
 
@@ -218,9 +218,9 @@ gw_status table_next(records *r, bool *found, gw_error *err)
     } while (r->column_count > 1 && lines_blank(&r->in) && !memchr(r->in.text, r->row.delimiter, r->in.size));
     GW_TRY(split_row(r, r->row.delimiter == '\t' || r->column_count == 1, err));
     GW_TRY(check_width(r, err));
-    if (!gw_reserve((void *)&r->unquoted, &r->unquoted_capacity, r->field_count * r->in.size + 1, 1))
+    if (!gw_reserve((void *)&r->scratch, &r->scratch_capacity, r->field_count * r->in.size + 1, 1))
         return GW_OUT_OF_MEMORY(err);
     for (size_t i = 0; i < r->field_count; i++)
-        r->values[i] = field_value(r, i, r->unquoted + i * r->in.size);
+        r->values[i] = field_value(r, i, r->scratch + i * r->in.size);
     return GW_OK;
 }
