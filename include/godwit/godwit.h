@@ -23,6 +23,7 @@
 #include <godwit/encoder.h>
 #include <godwit/generate.h>
 #include <godwit/model.h>
+#include <godwit/search.h>
 #include <godwit/status.h>
 #include <godwit/tokenizer.h>
 #include <godwit/types.h>

@@ -1,5 +1,5 @@
 godwit_layer(cpu
-  SOURCES panels.c tasks.c vector/blocks.c
+  SOURCES panels.c search.c tasks.c vector/blocks.c
           plain/attention.c plain/elementwise.c plain/embedding.c plain/gemm.c plain/norm.c plain/pool.c
   USES godwit_base)
 

@@ -35,3 +35,7 @@ gw_workspace_fn gw_attention_cpu_vector_workspace;
 
 /* Need FP32 x and y, and GW_LAYER_NORM. They take any width and live rows, and need no workspace. */
 gw_kernel_fn gw_norm_cpu_avx2, gw_norm_cpu_avx512;
+
+/* Take every step that has no loop to end. */
+gw_kernel_fn gw_search_cpu_plain, gw_search_cpu_avx2, gw_search_cpu_avx512;
+gw_workspace_fn gw_search_cpu_workspace;

@@ -38,6 +38,8 @@ typedef struct gw_search_prompt {
 gw_status gw_search_max_length(const gw_search_settings *settings, int64_t prompt_length, int32_t model_limit,
                                int32_t *out, gw_error *err);
 
+gw_status gw_search_shape_check(gw_search_shape shape, gw_error *err);
+
 typedef struct gw_searcher gw_searcher;
 
 /* The device must outlive it. */

@@ -78,7 +78,7 @@ typedef struct gw_search_state {
     int32_t *tokens;    /* [rows] */
     int32_t *positions; /* [rows]: the token's, which is lengths[input] - 1 */
     int32_t *parents;   /* [rows]: the row that each one continues */
-    int32_t *lengths;   /* [inputs]: with the prompt and the newest token */
+    int32_t *lengths;   /* [inputs]: with the prompt and the newest token that a row goes on from */
     int32_t *done;      /* [inputs] */
     /* [inputs, beams, length]: the beam whose cache holds each position. It is 0 in the prompt, and the row's own beam
      * at positions[row]. Valid up to there, for inputs that are not done, once the first step has run. */

@@ -1,0 +1,482 @@
+#include "formats/generation.h"
+
+#include "formats/config.h"
+#include "formats/file.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <time.h>
+
+typedef enum option {
+    MAX_NEW_TOKENS,
+    MAX_LENGTH,
+    MIN_NEW_TOKENS,
+    MIN_LENGTH,
+    NUM_BEAMS,
+    NUM_RETURN_SEQUENCES,
+    LENGTH_PENALTY,
+    EARLY_STOPPING,
+    DO_SAMPLE,
+    TEMPERATURE,
+    TOP_K,
+    TOP_P,
+    SEED,
+    REPETITION_PENALTY,
+    NO_REPEAT_NGRAM_SIZE,
+    BAD_WORDS_IDS,
+    SUPPRESS_TOKENS,
+    BEGIN_SUPPRESS_TOKENS,
+    FORCED_BOS_TOKEN_ID,
+    FORCED_EOS_TOKEN_ID,
+    EOS_TOKEN_ID,
+    BOS_TOKEN_ID,
+    DECODER_START_TOKEN_ID,
+    IMPLEMENTED
+} option;
+
+typedef enum value_kind {
+    WHOLE,
+    NUMBER,
+    FLAG,
+    STOPPING,
+    BITS,
+    IDS, /* an id, or a list of them */
+    WORDS,
+    ABSENT,          /* not implemented */
+    ABSENT_SAMPLING, /* not implemented, and of no effect without sampling */
+    IRRELEVANT       /* changes no result here, whatever its value */
+} value_kind;
+
+typedef struct option_row {
+    const char *name;
+    value_kind kind;
+    double neutral; /* what null means; for an absent option, the number that has no effect, or NaN */
+    double lowest, highest;
+} option_row;
+
+static const option_row rows[] = {
+    [MAX_NEW_TOKENS] = {"max_new_tokens", WHOLE, -1, 1, INT32_MAX},
+    [MAX_LENGTH] = {"max_length", WHOLE, -1, 1, INT32_MAX},
+    [MIN_NEW_TOKENS] = {"min_new_tokens", WHOLE, -1, 0, INT32_MAX},
+    [MIN_LENGTH] = {"min_length", WHOLE, -1, 0, INT32_MAX},
+    [NUM_BEAMS] = {"num_beams", WHOLE, 1, 1, GW_MAX_BEAMS},
+    [NUM_RETURN_SEQUENCES] = {"num_return_sequences", WHOLE, 1, 1, GW_MAX_BEAMS},
+    [LENGTH_PENALTY] = {"length_penalty", NUMBER, 1, -100, 100},
+    [EARLY_STOPPING] = {"early_stopping", STOPPING, GW_STOP_UNLIKELY, 0, 0},
+    [DO_SAMPLE] = {"do_sample", FLAG, 0, 0, 0},
+    [TEMPERATURE] = {"temperature", NUMBER, 1, 0, 1e30},
+    [TOP_K] = {"top_k", WHOLE, 0, 0, INT32_MAX},
+    [TOP_P] = {"top_p", NUMBER, 1, 0, 1},
+    [SEED] = {"seed", BITS, 0, 0, 0},
+    [REPETITION_PENALTY] = {"repetition_penalty", NUMBER, 1, 1e-6, 1e30},
+    [NO_REPEAT_NGRAM_SIZE] = {"no_repeat_ngram_size", WHOLE, 0, 0, INT32_MAX},
+    [BAD_WORDS_IDS] = {"bad_words_ids", WORDS, 0, 0, 0},
+    [SUPPRESS_TOKENS] = {"suppress_tokens", IDS, 0, 0, 0},
+    [BEGIN_SUPPRESS_TOKENS] = {"begin_suppress_tokens", IDS, 0, 0, 0},
+    [FORCED_BOS_TOKEN_ID] = {"forced_bos_token_id", IDS, 0, 0, 0},
+    [FORCED_EOS_TOKEN_ID] = {"forced_eos_token_id", IDS, 0, 0, 0},
+    [EOS_TOKEN_ID] = {"eos_token_id", IDS, 0, 0, 0},
+    [BOS_TOKEN_ID] = {"bos_token_id", WHOLE, -1, 0, INT32_MAX},
+    [DECODER_START_TOKEN_ID] = {"decoder_start_token_id", WHOLE, -1, 0, INT32_MAX},
+#define ROW(name, kind, neutral) {name, kind, neutral, 0, 0}
+    ROW("assistant_early_exit", ABSENT, NAN),
+    ROW("constraints", ABSENT, NAN),
+    ROW("diversity_penalty", ABSENT, 0),
+    ROW("dola_layers", ABSENT, NAN),
+    ROW("encoder_no_repeat_ngram_size", ABSENT, 0),
+    ROW("encoder_repetition_penalty", ABSENT, 1),
+    ROW("exponential_decay_length_penalty", ABSENT, NAN),
+    ROW("force_words_ids", ABSENT, NAN),
+    ROW("forced_decoder_ids", ABSENT, NAN),
+    ROW("guidance_scale", ABSENT, 1),
+    ROW("max_time", ABSENT, NAN),
+    ROW("num_beam_groups", ABSENT, 1),
+    ROW("penalty_alpha", ABSENT, 0),
+    ROW("prompt_lookup_num_tokens", ABSENT, NAN),
+    ROW("remove_invalid_values", ABSENT, NAN),
+    ROW("renormalize_logits", ABSENT, NAN),
+    ROW("sequence_bias", ABSENT, NAN),
+    ROW("stop_strings", ABSENT, NAN),
+    ROW("token_healing", ABSENT, NAN),
+    ROW("use_mtp", ABSENT, NAN),
+    ROW("watermarking_config", ABSENT, NAN),
+    ROW("epsilon_cutoff", ABSENT_SAMPLING, 0),
+    ROW("eta_cutoff", ABSENT_SAMPLING, 0),
+    ROW("min_p", ABSENT_SAMPLING, 0),
+    ROW("top_h", ABSENT_SAMPLING, NAN),
+    ROW("typical_p", ABSENT_SAMPLING, 1),
+    ROW("pad_token_id", IRRELEVANT, NAN),
+    ROW("use_cache", IRRELEVANT, NAN),
+#undef ROW
+};
+
+/* These ask transformers for more outputs or another way of running. A folder may hold them; a caller may not. */
+static const char *const foreign[] = {"cache_config",      "cache_implementation", "compile_config",
+                                      "disable_compile",   "low_memory",           "max_cache_len",
+                                      "output_attentions", "output_hidden_states", "output_logits",
+                                      "output_scores",     "prefill_chunk_size",   "return_dict_in_generate"};
+
+enum { OPTIONS = GW_COUNT(rows), DEFAULT_TOP_K = 50 };
+
+typedef struct option_value {
+    bool given, null;
+    double number; /* for an absent option, 1 if it has an effect */
+    uint64_t bits;
+    int32_t *ids;
+    size_t id_count, id_capacity;
+    char *complaint; /* about a stored value, which matters only if it is used */
+} option_value;
+
+struct gw_generation_options {
+    option_value values[OPTIONS];
+    const char *file;
+};
+
+static void release(option_value *value)
+{
+    gw_free(value->ids);
+    gw_free(value->complaint);
+}
+
+gw_status gw_generation_options_create(gw_generation_options **out, gw_error *err)
+{
+    if (!out)
+        return GW_FAIL(err, GW_INVALID, "out is NULL");
+    *out = gw_alloc(1, sizeof **out);
+    return *out ? GW_OK : GW_OUT_OF_MEMORY(err);
+}
+
+void gw_generation_options_destroy(gw_generation_options *options)
+{
+    for (size_t i = 0; options && i < OPTIONS; i++)
+        release(&options->values[i]);
+    gw_free(options);
+}
+
+const char *gw_generation_option_name(int32_t index)
+{
+    return index >= 0 && index < IMPLEMENTED ? rows[index].name : NULL;
+}
+
+static bool is_number(const json_object *json)
+{
+    return json_object_is_type(json, json_type_int) || json_object_is_type(json, json_type_double);
+}
+
+static bool has_effect(const json_object *json, double neutral)
+{
+    if (is_number(json))
+        return json_object_get_double(json) != neutral;
+    if (json_object_is_type(json, json_type_array))
+        return json_object_array_length(json) > 0;
+    return json && (!json_object_is_type(json, json_type_boolean) || json_object_get_boolean(json));
+}
+
+static gw_status append(option_value *value, int32_t id, gw_error *err)
+{
+    if (!gw_reserve(&value->ids, &value->id_capacity, value->id_count + 1, sizeof *value->ids))
+        return GW_OUT_OF_MEMORY(err);
+    value->ids[value->id_count++] = id;
+    return GW_OK;
+}
+
+/* These give GW_INVALID with no reason: the caller knows what the option needs. */
+static gw_status read_id(const json_object *json, option_value *value, gw_error *err)
+{
+    const int64_t id = json_object_is_type(json, json_type_int) ? json_object_get_int64(json) : -1;
+    return id >= 0 && id <= INT32_MAX ? append(value, (int32_t)id, err) : GW_INVALID;
+}
+
+static gw_status read_ids(const json_object *json, option_value *value, gw_error *err)
+{
+    if (!json_object_is_type(json, json_type_array))
+        return read_id(json, value, err);
+    for (size_t i = 0; i < json_object_array_length(json); i++)
+        GW_TRY(read_id(json_object_array_get_idx(json, i), value, err));
+    return GW_OK;
+}
+
+static gw_status read_words(const json_object *json, option_value *value, gw_error *err)
+{
+    if (!json_object_is_type(json, json_type_array))
+        return GW_INVALID;
+    for (size_t i = 0; i < json_object_array_length(json); i++) {
+        const json_object *word = json_object_array_get_idx(json, i);
+        if (!json_object_is_type(word, json_type_array) || json_object_array_length(word) == 0)
+            return GW_INVALID;
+        GW_TRY(read_ids(word, value, err));
+        GW_TRY(append(value, -1, err));
+    }
+    return GW_OK;
+}
+
+static bool read_scalar(const option_row *row, json_object *json, option_value *value)
+{
+    const bool is_whole = json_object_is_type(json, json_type_int);
+    if (row->kind == STOPPING && json_object_is_type(json, json_type_string)) {
+        value->number = GW_STOP_NEVER;
+        return strcmp(json_object_get_string(json), "never") == 0;
+    }
+    if (row->kind == FLAG || row->kind == STOPPING) {
+        value->number = json_object_get_boolean(json); /* 1 is also GW_STOP_WHEN_FULL */
+        return json_object_is_type(json, json_type_boolean);
+    }
+    if (row->kind == BITS) {
+        value->bits = json_object_get_uint64(json);
+        return is_whole && json_object_get_int64(json) >= 0;
+    }
+    value->number = is_number(json) ? json_object_get_double(json) : NAN;
+    return (is_whole || row->kind == NUMBER) && value->number >= row->lowest && value->number <= row->highest;
+}
+
+static gw_status refuse_value(const option_row *row, const char *text, gw_error *err)
+{
+    static const char *const needs[] = {
+        [WHOLE] = "a whole number",
+        [NUMBER] = "a number",
+        [FLAG] = "true or false",
+        [STOPPING] = "true, false or \"never\"",
+        [BITS] = "a whole number that is not negative",
+        [IDS] = "a token id or a list of them",
+        [WORDS] = "a list of lists of token ids, none of them empty",
+    };
+    char range[64] = "";
+    if (row->kind == WHOLE || row->kind == NUMBER)
+        (void)snprintf(range, sizeof range, " from %.10g to %.10g", row->lowest, row->highest);
+    return GW_FAIL(err, GW_INVALID, "%s is %.80s, but must be %s%s", row->name, text && *text ? text : "empty",
+                   needs[row->kind], range);
+}
+
+/* Release *value whatever the status. */
+static gw_status read_value(const option_row *row, json_object *json, option_value *value, gw_error *err)
+{
+    *value = (option_value){.given = true, .null = !json, .number = row->neutral};
+    gw_status status = GW_OK;
+    if (row->kind >= ABSENT)
+        value->number = row->kind != IRRELEVANT && has_effect(json, row->neutral);
+    else if (json && row->kind == IDS)
+        status = read_ids(json, value, err);
+    else if (json && row->kind == WORDS)
+        status = read_words(json, value, err);
+    else if (json && !read_scalar(row, json, value))
+        status = GW_INVALID;
+    return status == GW_INVALID ? refuse_value(row, json_object_to_json_string(json), err) : status;
+}
+
+/* The text as the one item of a list. What is not JSON is taken as a string, and refused as any wrong value is. */
+static gw_status parse_value(const char *text, json_object **list, gw_error *err)
+{
+    const size_t size = strlen(text) + 3;
+    char *bracketed = gw_alloc(size, 1);
+    if (!bracketed)
+        return GW_OUT_OF_MEMORY(err);
+    (void)snprintf(bracketed, size, "[%s]", text);
+    gw_status status = gw_json_parse(bracketed, size - 1, NULL, json_type_array, list, err);
+    gw_free(bracketed);
+    if (status == GW_NO_MEMORY || (status == GW_OK && json_object_array_length(*list) == 1))
+        return status;
+    json_object_put(*list);
+    *list = json_object_new_array();
+    json_object *string = json_object_new_string(text);
+    if (*list && string && json_object_array_add(*list, string) == 0)
+        return GW_OK;
+    json_object_put(string);
+    return GW_OUT_OF_MEMORY(err);
+}
+
+static gw_status set_value(gw_generation_options *options, const char *name, json_object *json, gw_error *err)
+{
+    for (size_t i = 0; i < GW_COUNT(foreign); i++)
+        if (strcmp(name, foreign[i]) == 0)
+            return has_effect(json, NAN) ? GW_FAIL(err, GW_UNSUPPORTED, "the option %s is not supported", name) : GW_OK;
+    size_t index = 0;
+    while (index < OPTIONS && strcmp(name, rows[index].name) != 0)
+        index++;
+    if (index == OPTIONS)
+        return GW_FAIL(err, GW_INVALID, "%.80s is not an option of generation", name);
+
+    option_value value;
+    gw_status status = read_value(&rows[index], json, &value, err);
+    if (status == GW_OK && rows[index].kind >= ABSENT && value.number != 0)
+        status = GW_FAIL(err, GW_UNSUPPORTED, "the option %s is not supported", name);
+    release(status == GW_OK ? &options->values[index] : &value);
+    if (status == GW_OK)
+        options->values[index] = value;
+    return status;
+}
+
+gw_status gw_generation_options_set(gw_generation_options *options, const char *name, const char *value, gw_error *err)
+{
+    if (!options || !name || !value)
+        return GW_FAIL(err, GW_INVALID, "options, name and value may not be NULL");
+    json_object *list = NULL;
+    gw_status status = parse_value(value, &list, err);
+    if (status == GW_OK)
+        status = set_value(options, name, json_object_array_get_idx(list, 0), err);
+    json_object_put(list);
+    return status;
+}
+
+static gw_status store(gw_generation_options *options, size_t index, json_object *json, gw_error *err)
+{
+    gw_error complaint;
+    option_value *value = &options->values[index];
+    release(value);
+    gw_status status = read_value(&rows[index], json, value, &complaint);
+    if (status == GW_INVALID)
+        value->complaint = gw_strdup(complaint.reason);
+    return status == GW_OK || value->complaint ? GW_OK : GW_OUT_OF_MEMORY(err);
+}
+
+static gw_status read_stored(json_object *root, void *context, gw_error *err)
+{
+    for (size_t i = 0; i < OPTIONS; i++)
+        if (i != SEED && gw_json_member(root, rows[i].name))
+            GW_TRY(store(context, i, gw_json_member(root, rows[i].name), err));
+    /* How early BART checkpoints force their first token. */
+    const gw_generation_options *options = context;
+    const bool from_model = strcmp(options->file, "config.json") == 0 ||
+                            json_object_get_boolean(gw_json_member(root, "_from_model_config"));
+    if (from_model && json_object_get_boolean(gw_json_member(root, "force_bos_token_to_be_generated")))
+        return store(context, FORCED_BOS_TOKEN_ID, gw_json_member(root, "bos_token_id"), err);
+    return GW_OK;
+}
+
+gw_status gw_generation_read(const char *dir, gw_generation_options **out, gw_error *err)
+{
+    GW_TRY(gw_generation_options_create(out, err));
+    (*out)->file = gw_folder_has(dir, "generation_config.json") ? "generation_config.json" : "config.json";
+    gw_status status = gw_config_read(dir, (*out)->file, GW_OPTIONAL, read_stored, *out, err);
+    if (status != GW_OK) {
+        gw_generation_options_destroy(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+/* Each option's value, borrowed from where it was found. */
+typedef struct chosen {
+    option_value values[OPTIONS];
+    const char *files[OPTIONS]; /* NULL unless it is a stored one */
+} chosen;
+
+static gw_status choose(const gw_generation_options *stored, const gw_generation_options *passed, chosen *out,
+                        gw_error *err)
+{
+    for (size_t i = 0; i < OPTIONS; i++) {
+        out->files[i] = NULL;
+        if (passed && passed->values[i].given) {
+            out->values[i] = passed->values[i];
+        } else if (stored && stored->values[i].given) {
+            out->values[i] = stored->values[i];
+            out->files[i] = stored->file;
+        } else {
+            const double neutral = i < IMPLEMENTED ? rows[i].neutral : 0;
+            out->values[i] = (option_value){.null = true, .number = i == TOP_K ? DEFAULT_TOP_K : neutral};
+        }
+        if (out->values[i].complaint)
+            return GW_FAIL(err, GW_BAD_FILE, "%s: %s", out->files[i], out->values[i].complaint);
+    }
+    return GW_OK;
+}
+
+static gw_status check_support(const chosen *options, bool sampling, gw_error *err)
+{
+    for (size_t i = IMPLEMENTED; i < OPTIONS; i++)
+        if (options->values[i].number != 0 && (sampling || rows[i].kind == ABSENT))
+            return GW_FAIL(err, GW_UNSUPPORTED,
+                           "%s sets %s, which is not supported; pass it as null (None in Python) to go on without it",
+                           options->files[i], rows[i].name);
+    for (size_t i = TEMPERATURE; i <= TOP_P && !sampling; i++) {
+        const option_value *value = &options->values[i];
+        /* Greedy search is what a temperature of 0 and a top_k of 1 ask for. */
+        const bool fits = value->number == rows[i].neutral || (i == TEMPERATURE && value->number == 0) ||
+                          (i == TOP_K && (value->number == 1 || value->number == DEFAULT_TOP_K));
+        if (!fits && !options->files[i])
+            return GW_FAIL(err, GW_INVALID, "%s applies only to sampling; set do_sample too", rows[i].name);
+    }
+    return GW_OK;
+}
+
+/* An id that only ends or suppresses may lie outside the vocabulary, where transformers too never meets it. */
+static gw_status check_ids(const chosen *options, int32_t vocabulary, gw_error *err)
+{
+    static const option used[] = {BAD_WORDS_IDS, FORCED_BOS_TOKEN_ID, FORCED_EOS_TOKEN_ID};
+    for (size_t i = 0; i < GW_COUNT(used); i++) {
+        const option_value *value = &options->values[used[i]];
+        for (size_t j = 0; j < value->id_count; j++)
+            if (value->ids[j] >= vocabulary)
+                return GW_FAIL(err, GW_INVALID, "%s holds the id %d, but the vocabulary has %d tokens",
+                               rows[used[i]].name, value->ids[j], vocabulary);
+    }
+    return GW_OK;
+}
+
+static gw_status check_mode(const gw_search_settings *settings, int32_t num_beams, gw_error *err)
+{
+    if (settings->sampling && num_beams > 1)
+        return GW_FAIL(err, GW_UNSUPPORTED, "do_sample is not supported with num_beams of %d; set num_beams to 1",
+                       num_beams);
+    if (settings->sampling && settings->temperature < FLT_MIN)
+        return GW_FAIL(err, GW_INVALID, "temperature must be above 0; for greedy search, turn do_sample off");
+    if (settings->returned > settings->beams)
+        return GW_FAIL(err, GW_INVALID,
+                       "num_return_sequences is %d, but num_beams is %d; raise num_beams, or set do_sample",
+                       settings->returned, num_beams);
+    return GW_OK;
+}
+
+static uint64_t fresh_seed(void)
+{
+    uint64_t seed = 0;
+    struct timespec now = {0};
+    if (getrandom(&seed, sizeof seed, GRND_NONBLOCK) == sizeof seed)
+        return seed;
+    (void)clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+}
+
+static gw_id_list ids_of(const option_value *value)
+{
+    return (gw_id_list){value->ids, value->id_count};
+}
+
+gw_status gw_generation_resolve(const gw_generation_options *stored, const gw_generation_options *passed,
+                                int32_t vocabulary, gw_search_settings *out, gw_error *err)
+{
+    chosen options;
+    GW_TRY(choose(stored, passed, &options, err));
+    const option_value *values = options.values;
+    const bool sampling = values[DO_SAMPLE].number != 0;
+    *out = (gw_search_settings){
+        .beams = (int32_t)values[sampling ? NUM_RETURN_SEQUENCES : NUM_BEAMS].number,
+        .returned = (int32_t)values[NUM_RETURN_SEQUENCES].number,
+        .sampling = sampling,
+        .max_new_tokens = (int32_t)values[MAX_NEW_TOKENS].number,
+        .max_length = (int32_t)values[MAX_LENGTH].number,
+        .min_new_tokens = (int32_t)values[MIN_NEW_TOKENS].number,
+        .min_length = (int32_t)values[MIN_LENGTH].number,
+        .early_stopping = (gw_early_stopping)values[EARLY_STOPPING].number,
+        .length_penalty = values[LENGTH_PENALTY].number,
+        .repetition_penalty = values[REPETITION_PENALTY].number,
+        .temperature = values[TEMPERATURE].number,
+        .top_p = values[TOP_P].number,
+        .top_k = (int32_t)values[TOP_K].number,
+        .no_repeat_ngram_size = (int32_t)values[NO_REPEAT_NGRAM_SIZE].number,
+        .seed = sampling && values[SEED].null ? fresh_seed() : values[SEED].bits,
+        .eos = ids_of(&values[EOS_TOKEN_ID]),
+        .forced_bos = ids_of(&values[FORCED_BOS_TOKEN_ID]),
+        .forced_eos = ids_of(&values[FORCED_EOS_TOKEN_ID]),
+        .suppressed = ids_of(&values[SUPPRESS_TOKENS]),
+        .suppressed_at_first = ids_of(&values[BEGIN_SUPPRESS_TOKENS]),
+        .bad_words = ids_of(&values[BAD_WORDS_IDS]),
+        .decoder_start_token_id = (int32_t)values[DECODER_START_TOKEN_ID].number,
+        .bos_token_id = (int32_t)values[BOS_TOKEN_ID].number,
+    };
+    GW_TRY(check_support(&options, sampling, err));
+    GW_TRY(check_ids(&options, vocabulary, err));
+    return check_mode(out, (int32_t)values[NUM_BEAMS].number, err);
+}

@@ -1,0 +1,1 @@
+godwit_test(search SOURCES test_search.c reference.c USES godwit_ops)
