@@ -39,7 +39,8 @@ GW_API int32_t gw_search_rows(const gw_search *search);
 
 /* One step. `logits` is FP32 [rows, vocabulary_size], with `stride` floats from row to row; at the first step it may
  * have just one row a prompt. For each of gw_search_rows() rows, `tokens` receives the next token and `parents` the row
- * that it continues. Rows that have ended receive token 0, and their logits are not used; so are steps after the end.
+ * that it continues. Rows that have ended receive token 0, and their logits are not used. Steps after the end do no
+ * harm.
  *
  * All three are in the device's memory. On a GPU the call only enqueues kernels, and can be captured into a graph. */
 GW_API gw_status gw_search_next(gw_search *search, const float *logits, int32_t rows, int64_t stride, int32_t *tokens,

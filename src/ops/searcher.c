@@ -220,8 +220,11 @@ static float divisor_for(gw_searcher *searcher, double length_penalty, int32_t g
     if (length_penalty != searcher->length_penalty)
         searcher->divisors_known = 0;
     searcher->length_penalty = length_penalty;
-    for (; searcher->divisors_known <= generated; searcher->divisors_known++)
-        searcher->image.divisors[searcher->divisors_known] = (float)pow(searcher->divisors_known, length_penalty);
+    for (; searcher->divisors_known <= generated; searcher->divisors_known++) {
+        /* The bounds keep scores finite. */
+        const double power = pow(searcher->divisors_known, length_penalty);
+        searcher->image.divisors[searcher->divisors_known] = (float)fmin(fmax(power, 1e-30), 1e38);
+    }
     return searcher->image.divisors[generated];
 }
 
