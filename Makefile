@@ -25,6 +25,8 @@ configure:
 demo: all
 	@scripts/require pip $(VENV) numpy
 	PYTHONPATH=python $(PYTHON) examples/semantic_search.py
+	@echo
+	PYTHONPATH=python $(PYTHON) examples/beam_search.py
 
 test-full: PYTEST_FLAGS += --full
 test test-full: configure
@@ -48,8 +50,9 @@ bench: all
 	$(PYTHON) bench/cpu.py
 	@if $(BUILD)/godwit info | grep -q '^cuda:0'; then \
 		$(PYTHON) bench/bert.py --output $(BUILD)/bench && \
-		$(PYTHON) bench/plot.py $(BUILD)/bench/bert.json $(BUILD)/bench/bert.svg; \
-	else echo "There is no GPU, so bench/bert.py is left out."; fi
+		$(PYTHON) bench/plot.py $(BUILD)/bench/bert.json $(BUILD)/bench/bert.svg && \
+		$(PYTHON) bench/generate.py; \
+	else echo "There is no GPU, so bench/bert.py and bench/generate.py are left out."; fi
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)

@@ -1,10 +1,10 @@
 pkg_check_modules(CLI_UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 add_executable(godwit_cli
-  main.c options.c flags.c help.c console.c signals.c utf8.c
+  main.c options.c flags.c generation_flags.c help.c console.c signals.c utf8.c
   encoding.c lines.c records.c json_lines.c cells.c table.c stream.c
   output.c print.c decimal.c
-  job.c embed.c classify.c rerank.c tokenize.c bench.c info.c)
+  job.c embed.c classify.c rerank.c tokenize.c generate.c bench.c info.c)
 # The archives come first, so --as-needed drops their shared twins.
 target_link_libraries(godwit_cli PRIVATE ${GODWIT_ARCHIVES} godwit_tasks godwit_io PkgConfig::CLI_UTF8PROC)
 target_link_options(godwit_cli PRIVATE LINKER:--as-needed)

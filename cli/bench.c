@@ -4,6 +4,9 @@
 
 #include "base/memory.h"
 #include "console.h"
+#include "generation_flags.h"
+
+#include <godwit/decoder.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +22,7 @@ typedef struct trial {
     double *seconds; /* of each run */
     size_t runs, capacity;
     double total_seconds;
+    int64_t tokens_before; /* generated while warming up */
 } trial;
 
 static gw_status make_inputs(trial *t, int32_t vocabulary_size, gw_error *err)
@@ -44,7 +48,20 @@ static gw_status run_once(job *j, const trial *t, gw_error *err)
     gw_request_init(&request, sizeof request);
     request.inputs = t->inputs;
     request.count = (size_t)t->batch;
+    if (j->info.generates) {
+        gw_generated *generated;
+        gw_status status = gw_generate(j->session, &request, j->opts->generation, NULL, &generated, err);
+        gw_generated_destroy(generated);
+        return status;
+    }
     return (j->info.labels ? gw_classify : gw_embed)(j->session, &request, j->results, j->result_capacity, err);
+}
+
+static gw_session_stats stats_of(const job *j)
+{
+    gw_session_stats stats = {.size = sizeof stats};
+    gw_session_describe(j->session, &stats);
+    return stats;
 }
 
 static gw_status measure(job *j, trial *t, gw_error *err)
@@ -56,6 +73,7 @@ static gw_status measure(job *j, trial *t, gw_error *err)
     double started = seconds_now();
     for (int i = 0; i < WARM_UP_RUNS || seconds_now() - started < warm_up_seconds; i++)
         GW_TRY(run_once(j, t, err));
+    t->tokens_before = stats_of(j).generated_tokens;
     size_t wanted = j->opts->runs ? (size_t)j->opts->runs : FEWEST_RUNS;
     while (t->runs < wanted || (!j->opts->runs && t->total_seconds < timed_seconds)) {
         if (!gw_reserve((void *)&t->seconds, &t->capacity, t->runs + 1, sizeof *t->seconds))
@@ -99,9 +117,10 @@ static int64_t peak_host_bytes(void)
 static void write_trial(const job *j, trial *t)
 {
     qsort(t->seconds, t->runs, sizeof *t->seconds, compare_seconds);
-    gw_session_stats stats = {.size = sizeof stats};
-    gw_session_describe(j->session, &stats);
+    const gw_session_stats stats = stats_of(j);
     double rate = (double)t->batch * (double)t->runs / t->total_seconds, token_rate = rate * (double)t->length;
+    if (j->info.generates)
+        token_rate = (double)(stats.generated_tokens - t->tokens_before) / t->total_seconds;
     if (j->opts->format == OUTPUT_TEXT) {
         output_printf(j->out, "%6lld %6lld %10.3f %10.3f %12.1f %11.0f %15.1f %13.1f %6zu\n", (long long)t->batch,
                       (long long)t->length, percentile_ms(t, 50), percentile_ms(t, 99), rate, token_rate,
@@ -129,12 +148,28 @@ static gw_status bench_size(job *j, int64_t batch, int64_t length, gw_error *err
     return status;
 }
 
+/* Otherwise the time would depend on where random ids happen to end. */
+static gw_status fix_length(const options *opts, gw_error *err)
+{
+    static const char *const lengths[] = {"max_new_tokens", "min_new_tokens", "max_length", "min_length"};
+    for (size_t i = 0; i < GW_COUNT(lengths); i++)
+        if (generation_flag_given(opts, lengths[i]))
+            return GW_OK;
+    GW_TRY(gw_generation_options_set(opts->generation, "max_new_tokens", "64", err));
+    return gw_generation_options_set(opts->generation, "min_new_tokens", "64", err);
+}
+
 static gw_status bench_all(job *j, gw_error *err)
 {
+    if (j->info.generates)
+        GW_TRY(fix_length(j->opts, err));
+    else if (j->opts->generation_given)
+        return GW_FAIL(err, GW_INVALID, "%s does not generate text, so generation flags do not apply", j->opts->model);
     if (j->opts->format == OUTPUT_TEXT) {
         job_write_summary(j);
         output_printf(j->out, "\n%6s %6s %10s %10s %12s %11s %15s %13s %6s\n", "batch", "length", "p50 ms", "p99 ms",
-                      "sequences/s", "tokens/s", "activations MiB", "host peak MiB", "runs");
+                      "sequences/s", j->info.generates ? "generated/s" : "tokens/s", "activations MiB", "host peak MiB",
+                      "runs");
     }
     return job_each_size(j, bench_size, err);
 }

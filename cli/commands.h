@@ -8,6 +8,7 @@ gw_status run_embed(const options *opts, output *out, gw_error *err);
 gw_status run_classify(const options *opts, output *out, gw_error *err);
 gw_status run_rerank(const options *opts, output *out, gw_error *err);
 gw_status run_tokenize(const options *opts, output *out, gw_error *err);
+gw_status run_generate(const options *opts, output *out, gw_error *err);
 gw_status run_bench(const options *opts, output *out, gw_error *err);
 gw_status run_info(const options *opts, output *out, gw_error *err);
 

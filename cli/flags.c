@@ -5,7 +5,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { ALL = READS_TEXTS | BENCH | INFO, RUNS_TEXTS = EMBED | CLASSIFY | RERANK };
+enum { ALL = READS_TEXTS | BENCH | INFO, RUNS_TEXTS = EMBED | CLASSIFY | RERANK | GENERATE };
 
 #define AT(member) offsetof(options, member)
 
@@ -18,9 +18,10 @@ const flag flags[] = {
     {"--pair-field", NULL, "NAME", STRING, CLASSIFY | TOKENIZE, AT(pair_field), "the one with a pair's second text"},
     {"--input-format", NULL, "text|jsonl|csv|tsv", CHOICE, READS_TEXTS, AT(input_format),
      "default: by FILE's extension, else text"},
-    {"--prompt", NULL, "P", STRING, EMBED, AT(prompt), "put P before each text"},
+    {"--prompt", NULL, "P", STRING, EMBED | GENERATE, AT(prompt), "put P before each text"},
     {"--prompt-name", NULL, "NAME", STRING, EMBED, AT(prompt_name), "use one of the model's named prompts"},
-    {"--max-tokens", NULL, "N", NUMBER, RUNS_TEXTS, AT(max_tokens), "truncate there (default: the model's limit)"},
+    {"--max-tokens", NULL, "N", NUMBER, RUNS_TEXTS, AT(max_tokens),
+     "truncate there (default: the model's limit; for generate, never)"},
     {"--batch", NULL, "N[,N...]", NUMBERS, BENCH | INFO, AT(batches), "sequences in a request (default: 1)"},
     {"--length", NULL, "N[,N...]", NUMBERS, BENCH | INFO, AT(lengths), "tokens in a sequence (default: 128)"},
     {"--runs", NULL, "N", NUMBER, BENCH, AT(runs), "timed requests a size (default: a second's worth)"},

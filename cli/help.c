@@ -1,5 +1,6 @@
 /* --help, written from the tables of commands and flags. */
 #include "commands.h"
+#include "generation_flags.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -30,6 +31,19 @@ static void write_flag(const flag *f, output *out)
     output_printf(out, "  %-34s %s\n", usage, f->help);
 }
 
+static void write_generation_flags(output *out)
+{
+    enum { COLUMNS = 4 };
+    char name[GENERATION_FLAG_BYTES];
+    output_text(out,
+                "\nGeneration flags are transformers' options, and the model's generation_config.json gives their\n"
+                "defaults. Each takes a number, a list such as 5,6 or [[5,6],[7]], or null to turn it off.\n"
+                "--do-sample and --early-stopping may stand alone, or take true or false; the latter also never.");
+    for (int32_t i = 0; generation_flag_name(i, name); i++)
+        output_printf(out, "%s  %-*s", i % COLUMNS ? "" : "\n", i % COLUMNS == COLUMNS - 1 ? 0 : 24, name);
+    output_text(out, "\n");
+}
+
 void write_help(const command *chosen, output *out)
 {
     if (!chosen) {
@@ -42,5 +56,7 @@ void write_help(const command *chosen, output *out)
     for (const flag *f = flags; f->name; f++)
         if (f->commands & chosen->bit)
             write_flag(f, out);
+    if (chosen->bit & GENERATES)
+        write_generation_flags(out);
     output_printf(out, "\nExamples:\n%s", chosen->examples);
 }

@@ -122,8 +122,11 @@ static gw_status describe_model(job *j, gw_error *err)
     job_write_summary(j);
     output_printf(j->out, "%-8s %d layers of width %d, a vocabulary of %d, at most %d tokens\n", "shape", info->layers,
                   info->hidden_size, info->vocabulary_size, info->max_tokens);
-    output_printf(j->out, "%-8s %d values from at most %d tokens\n", "embed", info->embedding_size,
-                  info->max_embed_tokens);
+    if (info->encoder_layers)
+        output_printf(j->out, "%-8s %d more layers\n", "encoder", info->encoder_layers);
+    if (!info->generates)
+        output_printf(j->out, "%-8s %d values from at most %d tokens\n", "embed", info->embedding_size,
+                      info->max_embed_tokens);
     if (info->labels)
         write_labels(j);
     return job_each_size(j, explain_size, err);

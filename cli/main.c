@@ -22,8 +22,13 @@ const command commands[] = {
     {"tokenize", TOKENIZE, run_tokenize, "MODEL [FILE] [--text T]...", "the token ids of each text",
      "Ids include special tokens and are not truncated. JSON Lines hold \"index\" and \"ids\".",
      "  godwit tokenize openai-community/gpt2 --text 'Hello, world'\n"},
+    {"generate", GENERATE, run_generate, "MODEL [FILE] [--text T]...", "what the model generates from each text",
+     "JSON Lines hold \"index\", \"text\", \"ids\", \"score\" and \"finish_reason\", a line for each hypothesis.",
+     "  godwit generate openai-community/gpt2 --text 'The godwit is' --max-new-tokens 60 --do-sample --top-p 0.9\n"
+     "  godwit generate google-t5/t5-small lines.txt --prompt 'translate English to German: ' --num-beams 4\n"},
     {"bench", BENCH, run_bench, "MODEL", "latency, throughput and memory",
-     "Times whole requests of random ids, from the call to the result in host memory.",
+     "Times whole requests of random ids, from the call to the result in host memory.\n"
+     "A model that generates adds 64 tokens to each sequence, unless flags give other lengths.",
      "  godwit bench google-bert/bert-base-cased --batch 1,8 --length 16,128,512\n"},
     {"info", INFO, run_info, "[MODEL]", "devices, and the kernels that a model would run",
      "With a MODEL, lists each distinct step, the kernel chosen for it, and why the others declined.",

@@ -2,6 +2,7 @@
 #include "options.h"
 
 #include "base/memory.h"
+#include "generation_flags.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -90,6 +91,12 @@ static gw_status find_flag(const command *chosen, const char *argument, const fl
         if (applies)
             consider(&s, f->name);
     }
+    char name[GENERATION_FLAG_BYTES], nearest[GENERATION_FLAG_BYTES];
+    for (int32_t i = 0; chosen && (chosen->bit & GENERATES) && generation_flag_name(i, name); i++) {
+        consider(&s, name);
+        if (s.nearest == name)
+            s.nearest = memcpy(nearest, name, sizeof nearest);
+    }
     return refuse_unknown("flag", &s, err);
 }
 
@@ -160,6 +167,10 @@ static gw_status store(options *opts, const flag *f, const char *value, gw_error
 static gw_status parse_flag(options *opts, char ***cursor, uint64_t *seen, gw_error *err)
 {
     const flag *f = NULL;
+    bool taken;
+    GW_TRY(generation_flag_parse(opts, cursor, &taken, err));
+    if (taken)
+        return GW_OK;
     GW_TRY(find_flag(opts->command, **cursor, &f, err));
     if (!opts->command && f->offset != offsetof(options, help) && f->offset != offsetof(options, version))
         return GW_FAIL(err, GW_INVALID, "the command comes first: godwit COMMAND ... %s", f->name);
@@ -198,6 +209,7 @@ gw_status options_parse(options *opts, int argc, char **argv, gw_error *err)
 {
     bool flags_ended = false;
     uint64_t seen = 0;
+    GW_TRY(gw_generation_options_create(&opts->generation, err));
     for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
         if (flags_ended || (*cursor)[0] != '-' || (*cursor)[1] == '\0')
             GW_TRY(parse_operand(opts, *cursor, err));
@@ -217,4 +229,5 @@ void options_release(options *opts)
     gw_free((void *)opts->pairs.items);
     gw_free(opts->batches.items);
     gw_free(opts->lengths.items);
+    gw_generation_options_destroy(opts->generation);
 }

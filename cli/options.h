@@ -3,13 +3,22 @@
 
 #include "base/status.h"
 
+#include <godwit/generate.h>
 #include <godwit/types.h>
 
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
 /* A bit a command, so that a flag can name the commands that take it. */
-enum { EMBED = 1 << 0, CLASSIFY = 1 << 1, RERANK = 1 << 2, TOKENIZE = 1 << 3, BENCH = 1 << 4, INFO = 1 << 5 };
-enum { READS_TEXTS = EMBED | CLASSIFY | RERANK | TOKENIZE };
+enum {
+    EMBED = 1 << 0,
+    CLASSIFY = 1 << 1,
+    RERANK = 1 << 2,
+    TOKENIZE = 1 << 3,
+    BENCH = 1 << 4,
+    INFO = 1 << 5,
+    GENERATE = 1 << 6
+};
+enum { READS_TEXTS = EMBED | CLASSIFY | RERANK | TOKENIZE | GENERATE, GENERATES = GENERATE | BENCH };
 
 /* These follow the order of their flag's choices, after a zero that means "not given". */
 enum { OUTPUT_TEXT = 1, OUTPUT_JSONL, OUTPUT_NPY };
@@ -35,6 +44,8 @@ typedef struct options {
     size_t texts_before_file;
     number_list batches, lengths;
     int64_t threads, max_tokens, batch_tokens, top_k, runs;
+    gw_generation_options *generation; /* always there */
+    uint64_t generation_given;         /* a bit for each gw_generation_option_name() */
     int format, input_format, dtype;
     bool refresh, quiet, help, version;
 } options;

@@ -34,6 +34,7 @@ void output_text(output *out, const char *text);
 void output_printf(output *out, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 void output_json_string(output *out, const char *text);
+void output_json_bytes(output *out, const char *text, size_t size); /* they may hold NUL */
 void output_integers(output *out, const int32_t *values, size_t count, char separator);
 /* Each reads back as the same float. NaN and the infinities are written as null. */
 void output_floats(output *out, const float *values, size_t count, char separator);

@@ -49,8 +49,13 @@ void output_printf(output *out, const char *format, ...)
 
 void output_json_string(output *out, const char *text)
 {
+    output_json_bytes(out, text, strlen(text));
+}
+
+void output_json_bytes(output *out, const char *text, size_t size)
+{
     output_text(out, "\"");
-    for (size_t size = strlen(text), at = 0, valid_end = 0; at < size; at++) {
+    for (size_t at = 0, valid_end = 0; at < size; at++) {
         if (at >= valid_end)
             valid_end = at + utf8_valid_size(text + at, size - at);
         unsigned char byte = (unsigned char)text[at];

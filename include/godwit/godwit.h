@@ -19,6 +19,7 @@
 #ifndef GODWIT_GODWIT_H
 #define GODWIT_GODWIT_H
 
+#include <godwit/decoder.h>
 #include <godwit/device.h>
 #include <godwit/encoder.h>
 #include <godwit/generate.h>

@@ -52,6 +52,8 @@ typedef struct gw_model_info {
     int32_t max_embed_tokens; /* where gw_embed() truncates a text */
     int32_t multi_label;      /* labels are independent: their scores are sigmoids of the logits, not a softmax */
     int32_t threads;
+    int32_t generates;      /* it serves gw_generate() and gw_logits(); `layers` then counts its decoder's */
+    int32_t encoder_layers; /* of a generating model; 0 for a decoder alone */
 } gw_model_info;
 
 GW_API void gw_model_describe(const gw_model *model, gw_model_info *info);
@@ -74,7 +76,8 @@ typedef struct gw_kernel_report {
 
 typedef void (*gw_kernel_report_fn)(void *user, const gw_kernel_report *report);
 
-/* Reports the kernels that a batch of this size would run, and why the other rows would not. */
+/* Reports the kernels that a batch of this size would run, and why the other rows would not. For a generating
+ * model they are those of a greedy search. */
 GW_API gw_status gw_model_explain(const gw_model *model, int64_t sequences, int64_t tokens, gw_kernel_report_fn report,
                                   void *user, gw_error *err);
 
@@ -96,6 +99,8 @@ typedef struct gw_session_stats {
     int64_t batches;
     int64_t plans_built;
     int64_t activation_bytes; /* held now */
+    int64_t steps;            /* of the decoder, each for a whole batch */
+    int64_t generated_tokens; /* in the hypotheses that were returned */
 } gw_session_stats;
 
 GW_API void gw_session_describe(const gw_session *session, gw_session_stats *stats);

@@ -17,6 +17,7 @@ from ._errors import (
     TruncationWarning,
     UnsupportedError,
 )
+from ._generation import Hypothesis
 from ._inputs import Encoding
 from ._model import Model, load
 from ._tokenizer import Tokenizer
@@ -31,6 +32,7 @@ __all__ = [
     "Error",
     "FileError",
     "GodwitWarning",
+    "Hypothesis",
     "InvalidError",
     "Model",
     "NetworkError",

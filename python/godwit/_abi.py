@@ -1,12 +1,25 @@
 """The structs and functions of include/godwit, as ctypes sees them."""
 
-from ctypes import CFUNCTYPE, POINTER, Structure, c_char, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_char,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_void_p,
+)
 from typing import Any
 
 DTYPES = {"auto": 0, "fp32": 1, "fp16": 2, "bf16": 3, "fp8": 4}
 
 CancelFn = CFUNCTYPE(c_int, c_void_p)
 WarningFn = CFUNCTYPE(None, c_void_p, c_char_p)
+TokenFn = CFUNCTYPE(None, c_void_p, c_size_t, c_int32, c_void_p, c_size_t)
 DownloadProgressFn = CFUNCTYPE(None, c_void_p, c_char_p, c_int64, c_int64)
 
 
@@ -68,6 +81,8 @@ class ModelInfo(Structure):
         ("max_embed_tokens", c_int32),
         ("multi_label", c_int32),
         ("threads", c_int32),
+        ("generates", c_int32),
+        ("encoder_layers", c_int32),
     )
 
 
@@ -80,6 +95,8 @@ class SessionStats(Structure):
         ("batches", c_int64),
         ("plans_built", c_int64),
         ("activation_bytes", c_int64),
+        ("steps", c_int64),
+        ("generated_tokens", c_int64),
     )
 
 
@@ -106,6 +123,18 @@ class Request(Structure):
         ("progress", c_void_p),
         ("cancel", CancelFn),
         ("user", c_void_p),
+    )
+
+
+class Hypothesis(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("text", c_void_p),
+        ("text_size", c_size_t),
+        ("ids", POINTER(c_int32)),
+        ("id_count", c_int32),
+        ("finish_reason", c_int32),
+        ("score", c_double),
     )
 
 
@@ -156,6 +185,13 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "gw_classify": (c_int, c_void_p, *_RUN),
     "gw_rerank": (c_int, c_void_p, c_void_p, *_RUN),
     "gw_hidden_states": (c_int, c_void_p, *_RUN),
+    "gw_generation_options_create": (c_int, _OUT, _REASON),
+    "gw_generation_options_destroy": (None, c_void_p),
+    "gw_generation_options_set": (c_int, c_void_p, c_char_p, c_char_p, _REASON),
+    "gw_generate": (c_int, c_void_p, POINTER(Request), c_void_p, TokenFn, _OUT, _REASON),
+    "gw_generated_get": (c_int, c_void_p, c_size_t, c_int32, POINTER(Hypothesis)),
+    "gw_generated_destroy": (None, c_void_p),
+    "gw_logits": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p, c_size_t, _REASON),
     "gw_hub_desc_init": (None, POINTER(HubDesc), c_size_t),
     "gw_hub_resolve": (c_int, c_char_p, POINTER(HubDesc), c_char_p, c_size_t, _REASON),
 }

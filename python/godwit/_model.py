@@ -3,7 +3,7 @@
 import ctypes
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from . import _abi, _hub, _tokenizer
 from ._errors import GodwitWarning, InvalidError
-from ._inputs import Batch, Ids, Input, Inputs, c_string, listed, positive
+from ._generation import Hypothesis, hypotheses_of, options_handle
+from ._inputs import Batch, Ids, Input, Inputs, c_string, id_array, listed, positive
 from ._library import Handle, core, text_of
-from ._sessions import SessionPool
+from ._sessions import Session, SessionPool
 
 
 def load(
@@ -68,6 +69,7 @@ class Model:
         self.max_embed_tokens: int = info.max_embed_tokens
         self.labels = tuple(text_of(core.gw_model_label(handle.address, index)) for index in range(info.labels))
         self.multi_label = bool(info.multi_label)
+        self.generates = bool(info.generates)
 
     def __repr__(self) -> str:
         state = "" if self._pool else ", closed"
@@ -136,6 +138,47 @@ class Model:
         first, batch = Batch(queries), Batch(items)
         out = np.empty(batch.count, np.float32)
         self._open_pool().run(core.gw_rerank, batch, out, first.address, max_tokens=positive(max_tokens, "max_tokens"))
+        return out
+
+    def generate(
+        self,
+        prompts: Inputs,
+        *,
+        on_token: Callable[[int, int, str], object] | None = None,
+        max_tokens: int | None = None,
+        **options: object,
+    ) -> list[list[Hypothesis]]:
+        """A list of hypotheses for each prompt, best first.
+
+        `options` are those of transformers' GenerationConfig, and `seed`; the folder gives their defaults. Texts are
+        truncated only at `max_tokens`. on_token(index, id, text) follows each prompt's first hypothesis: as it grows
+        if there is one beam. An id of -1 brings the text that an incomplete last character held back.
+        """
+        batch, settings, generated = Batch(listed(prompts)), options_handle(options), ctypes.c_void_p()
+
+        def invoke(s: Session) -> int:
+            token = _abi.TokenFn() if on_token is None else s.token_callback(on_token)
+            return int(core.gw_generate(s.handle.address, s.request, settings.address, token, generated, s.reason))
+
+        try:
+            self._open_pool().call(invoke, batch, max_tokens=positive(max_tokens, "max_tokens"))
+            return [hypotheses_of(generated, index) for index in range(batch.count)]
+        finally:
+            core.gw_generated_destroy(generated)
+
+    def logits(self, ids: str | Ids, decoder_ids: Ids | None = None) -> NDArray[np.float32]:
+        """[length, vocabulary_size]: the logits of the token after each of the decoder's.
+
+        An encoder-decoder needs `decoder_ids`, from its start token on.
+        """
+        lists = [id_array(self.tokenize(ids) if isinstance(ids, str) else ids, "ids")]
+        if decoder_ids is not None:
+            lists.append(id_array(decoder_ids, "decoder_ids"))
+        first, second = lists[0].buffer_info(), (None, 0) if decoder_ids is None else lists[1].buffer_info()
+        out = np.empty((min(len(lists[-1]), self.max_tokens), self.vocabulary_size), np.float32)
+        self._open_pool().call(
+            lambda s: core.gw_logits(s.handle.address, *first, *second, out.ctypes.data, out.size, s.reason), Batch([])
+        )
         return out
 
     def _open_pool(self) -> SessionPool:

@@ -5,6 +5,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Generator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,7 @@ def _watch_signals(raised: list[BaseException]) -> Generator[int, None, None]:
             raised.append(exception)
 
 
-class _Session:
+class Session:
     def __init__(self, model: Handle) -> None:
         self.handle = Handle(core.gw_session_create, core.gw_session_destroy, model.address, None, owner=model)
         self.request = _abi.Request()
@@ -44,6 +45,19 @@ class _Session:
         next(watcher)
         self.cancel = _abi.CancelFn(watcher.send)
         self._stats = _abi.SessionStats(size=ctypes.sizeof(_abi.SessionStats))
+
+    def token_callback(self, on_token: Callable[[int, int, str], object]) -> Any:
+        """What `on_token` raises cancels the call, and is raised after it."""
+
+        def forward(_user: int, index: int, token: int, text: int, size: int) -> None:
+            try:
+                if not self.raised:
+                    on_token(index, token, ctypes.string_at(text, size).decode())
+            except BaseException as exception:
+                self.raised.append(exception)
+
+        self.request.cancel = self.cancel
+        return _abi.TokenFn(forward)
 
     def newly_truncated(self) -> int:
         before = self._stats.truncated_inputs
@@ -56,39 +70,37 @@ class SessionPool:
 
     def __init__(self, model: Handle) -> None:
         self.model = model
-        self._idle: list[_Session] = []  # pop and append are atomic
+        self._idle: list[Session] = []  # pop and append are atomic
         self._process = os.getpid()
 
-    def _take(self) -> _Session:
+    def _take(self) -> Session:
         if self._process != os.getpid():  # the sessions' worker threads did not survive the fork
             self._idle, self._process = [], os.getpid()
         try:
             return self._idle.pop()
         except IndexError:
             pass
-        return _Session(self.model)
+        return Session(self.model)
 
-    def run(
+    def call(
         self,
-        function: Callable[..., int],
+        invoke: Callable[[Session], int],
         batch: Batch,
-        out: NDArray[np.float32],
-        *leading: int,
+        *,
         prompt: bytes | None = None,
         prompt_name: bytes | None = None,
         max_tokens: int = 0,
+        stacklevel: int = 3,
     ) -> None:
-        """Calls function(session, *leading, request, out, capacity, error)."""
+        """Gives `invoke` a session whose request holds the batch, and raises if it returns a failure."""
         session = self._take()
         request = session.request
         request.inputs, request.count = batch.address, batch.count
         request.prompt, request.prompt_name, request.max_tokens = prompt, prompt_name, max_tokens
         # Signals reach the main thread alone, and the others would wait for the GIL before every batch.
         request.cancel = session.cancel if threading.get_ident() == threading.main_thread().ident else _NO_CANCEL
-        # NumPy's own way to an address takes three times as long.
-        address = ctypes.byref(ctypes.c_char.from_buffer(out.data)) if out.size else out.ctypes.data
         try:
-            status = function(session.handle.address, *leading, request, address, out.size, session.reason)
+            status = invoke(session)
             if session.raised:
                 raise session.raised[-1]
             if status:
@@ -99,4 +111,17 @@ class SessionPool:
             self._idle.append(session)
         if truncated:
             verb = "was" if truncated == 1 else "were"
-            warnings.warn(f"{truncated} of {batch.count} inputs {verb} truncated", TruncationWarning, stacklevel=3)
+            warnings.warn(f"{truncated} of {batch.count} inputs {verb} truncated", TruncationWarning, stacklevel)
+
+    def run(
+        self, function: Callable[..., int], batch: Batch, out: NDArray[np.float32], *leading: int, **request: Any
+    ) -> None:
+        """Calls function(session, *leading, request, out, capacity, error)."""
+        # NumPy's own way to an address takes three times as long.
+        address = ctypes.byref(ctypes.c_char.from_buffer(out.data)) if out.size else out.ctypes.data
+        self.call(
+            lambda s: function(s.handle.address, *leading, s.request, address, out.size, s.reason),
+            batch,
+            stacklevel=4,
+            **request,
+        )

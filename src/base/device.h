@@ -58,6 +58,9 @@ void gw_stream_leave(const gw_stream *stream, int previous);
 
 gw_status gw_stream_wait(const gw_stream *stream, gw_error *err);
 
+/* Whether gw_stream_wait() would return at once, with success or not. */
+bool gw_stream_is_idle(const gw_stream *stream);
+
 /* In any direction, after the stream's earlier work. Returns when the bytes have arrived. */
 gw_status gw_stream_copy(const gw_stream *stream, void *to, const void *from, size_t bytes, gw_error *err);
 
@@ -66,6 +69,13 @@ typedef struct gw_recording gw_recording;
 typedef gw_status (*gw_enqueue_fn)(void *context, gw_error *err);
 gw_status gw_stream_record(const gw_stream *stream, gw_enqueue_fn enqueue, void *context, gw_recording **out,
                            gw_error *err);
+
+/* The same, followed by a loop of what `body` launches. It runs until a kernel clears `condition`, a
+ * cudaGraphConditionalHandle that each replay sets to 1. No kernel overlaps one of an earlier turn, or of `enqueue`. */
+typedef gw_status (*gw_loop_body_fn)(void *context, uint64_t condition, gw_error *err);
+gw_status gw_stream_record_loop(const gw_stream *stream, gw_enqueue_fn enqueue, gw_loop_body_fn body, void *context,
+                                gw_recording **out, gw_error *err);
+
 gw_status gw_stream_replay(const gw_stream *stream, const gw_recording *recording, gw_error *err);
 void gw_recording_destroy(gw_recording *recording);
 

@@ -188,6 +188,15 @@ gw_status gw_gpu_stream_wait(int index, void *stream, gw_error *err)
     return gw_cuda_check(error, "running kernels", err);
 }
 
+bool gw_gpu_stream_is_idle(int index, void *stream)
+{
+    int previous = gw_gpu_enter(index);
+    cudaError_t error = cudaStreamQuery(stream);
+    ignore(error);
+    gw_gpu_leave(previous);
+    return error != cudaErrorNotReady;
+}
+
 gw_status gw_gpu_stream_copy(int index, void *stream, void *to, const void *from, size_t bytes, gw_error *err)
 {
     int previous = gw_gpu_enter(index);
@@ -203,11 +212,15 @@ struct gw_recording {
     int index;
 };
 
-/* Thread-local capture leaves other threads free to allocate meanwhile. */
-static gw_status capture(cudaStream_t stream, gw_enqueue_fn enqueue, void *context, cudaGraph_t *graph, gw_error *err)
+/* CUDA 13 gave the plain names to the forms that take edge data. */
+#if CUDART_VERSION < 13000
+#define cudaStreamGetCaptureInfo cudaStreamGetCaptureInfo_v3
+#define cudaGraphAddNode cudaGraphAddNode_v2
+#endif
+
+/* `status` is that of the launches. */
+static gw_status end_capture(cudaStream_t stream, gw_status status, cudaGraph_t *graph, gw_error *err)
 {
-    GW_TRY(gw_cuda_check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "starting a graph", err));
-    gw_status status = enqueue(context, err);
     cudaError_t error = cudaStreamEndCapture(stream, graph);
     if (status == GW_OK)
         return gw_cuda_check(error, "capturing a graph", err);
@@ -215,10 +228,53 @@ static gw_status capture(cudaStream_t stream, gw_enqueue_fn enqueue, void *conte
     return status;
 }
 
-static gw_status record(cudaStream_t stream, gw_enqueue_fn enqueue, void *context, gw_recording *out, gw_error *err)
+/* NULL if nothing has been captured. One stream's nodes form a chain. */
+static gw_status find_last_node(cudaStream_t stream, cudaGraphNode_t *last, gw_error *err)
+{
+    enum cudaStreamCaptureStatus capturing;
+    const cudaGraphNode_t *nodes = NULL;
+    const cudaGraphEdgeData *edges = NULL;
+    size_t count = 0;
+    GW_TRY(gw_cuda_check(cudaStreamGetCaptureInfo(stream, &capturing, NULL, NULL, &nodes, &edges, &count),
+                         "capturing a graph", err));
+    *last = count ? nodes[0] : NULL;
+    return GW_OK;
+}
+
+static gw_status append_loop(cudaStream_t stream, cudaGraph_t graph, cudaGraphNode_t after, gw_loop_body_fn body,
+                             void *context, gw_error *err)
+{
+    struct cudaGraphNodeParams loop;
+    memset(&loop, 0, sizeof loop);
+    loop.type = cudaGraphNodeTypeConditional;
+    loop.conditional.type = cudaGraphCondTypeWhile;
+    loop.conditional.size = 1;
+    cudaGraphNode_t node;
+    cudaError_t error =
+        cudaGraphConditionalHandleCreate(&loop.conditional.handle, graph, 1, cudaGraphCondAssignDefault);
+    if (error == cudaSuccess)
+        error = cudaGraphAddNode(&node, graph, &after, NULL, after ? 1 : 0, &loop);
+    if (error == cudaSuccess)
+        error = cudaStreamBeginCaptureToGraph(stream, loop.conditional.phGraph_out[0], NULL, NULL, 0,
+                                              cudaStreamCaptureModeThreadLocal);
+    GW_TRY(gw_cuda_check(error, "adding a loop to a graph", err));
+    cudaGraph_t owned_by_node;
+    return end_capture(stream, body(context, loop.conditional.handle, err), &owned_by_node, err);
+}
+
+/* Thread-local capture leaves other threads free to allocate meanwhile. */
+static gw_status record(cudaStream_t stream, gw_enqueue_fn enqueue, gw_loop_body_fn body, void *context,
+                        gw_recording *out, gw_error *err)
 {
     cudaGraph_t graph = NULL;
-    gw_status status = capture(stream, enqueue, context, &graph, err);
+    cudaGraphNode_t last = NULL;
+    GW_TRY(gw_cuda_check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "starting a graph", err));
+    gw_status status = enqueue(context, err);
+    if (status == GW_OK && body)
+        status = find_last_node(stream, &last, err);
+    status = end_capture(stream, status, &graph, err);
+    if (status == GW_OK && body)
+        status = append_loop(stream, graph, last, body, context, err);
     if (status == GW_OK)
         status = gw_cuda_check(cudaGraphInstantiate(&out->executable, graph, 0), "instantiating a graph", err);
     if (graph)
@@ -228,8 +284,8 @@ static gw_status record(cudaStream_t stream, gw_enqueue_fn enqueue, void *contex
     return status;
 }
 
-gw_status gw_stream_record(const gw_stream *stream, gw_enqueue_fn enqueue, void *context, gw_recording **out,
-                           gw_error *err)
+gw_status gw_stream_record_loop(const gw_stream *stream, gw_enqueue_fn enqueue, gw_loop_body_fn body, void *context,
+                                gw_recording **out, gw_error *err)
 {
     *out = NULL;
     if (stream->device->kind != GW_CUDA)
@@ -239,7 +295,7 @@ gw_status gw_stream_record(const gw_stream *stream, gw_enqueue_fn enqueue, void 
         return GW_OUT_OF_MEMORY(err);
     recording->index = stream->device->index;
     int previous = gw_gpu_enter(recording->index);
-    gw_status status = record(stream->cuda, enqueue, context, recording, err);
+    gw_status status = record(stream->cuda, enqueue, body, context, recording, err);
     gw_gpu_leave(previous);
     if (status == GW_OK)
         *out = recording;

@@ -21,6 +21,7 @@ void gw_gpu_free(int index, void *block, bool mapped);
 gw_status gw_gpu_stream_create(int index, void **out, gw_error *err);
 void gw_gpu_stream_destroy(int index, void *stream);
 gw_status gw_gpu_stream_wait(int index, void *stream, gw_error *err);
+bool gw_gpu_stream_is_idle(int index, void *stream);
 gw_status gw_gpu_stream_copy(int index, void *stream, void *to, const void *from, size_t bytes, gw_error *err);
 
 int gw_gpu_enter(int index);

@@ -54,6 +54,12 @@ gw_status gw_gpu_stream_copy(int index, void *stream, void *to, const void *from
     return refuse(err);
 }
 
+bool gw_gpu_stream_is_idle(int index, void *stream)
+{
+    (void)index, (void)stream;
+    return true;
+}
+
 int gw_gpu_enter(int index)
 {
     return index;
@@ -64,10 +70,10 @@ void gw_gpu_leave(int previous)
     (void)previous;
 }
 
-gw_status gw_stream_record(const gw_stream *stream, gw_enqueue_fn enqueue, void *context, gw_recording **out,
-                           gw_error *err)
+gw_status gw_stream_record_loop(const gw_stream *stream, gw_enqueue_fn enqueue, gw_loop_body_fn body, void *context,
+                                gw_recording **out, gw_error *err)
 {
-    (void)stream, (void)enqueue, (void)context;
+    (void)stream, (void)enqueue, (void)body, (void)context;
     *out = NULL;
     return refuse(err);
 }

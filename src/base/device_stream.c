@@ -96,6 +96,17 @@ gw_status gw_stream_wait(const gw_stream *stream, gw_error *err)
     return stream->device->kind == GW_CUDA ? gw_gpu_stream_wait(stream->device->index, stream->cuda, err) : GW_OK;
 }
 
+bool gw_stream_is_idle(const gw_stream *stream)
+{
+    return stream->device->kind != GW_CUDA || gw_gpu_stream_is_idle(stream->device->index, stream->cuda);
+}
+
+gw_status gw_stream_record(const gw_stream *stream, gw_enqueue_fn enqueue, void *context, gw_recording **out,
+                           gw_error *err)
+{
+    return gw_stream_record_loop(stream, enqueue, NULL, context, out, err);
+}
+
 gw_status gw_stream_copy(const gw_stream *stream, void *to, const void *from, size_t bytes, gw_error *err)
 {
     if (bytes == 0)

@@ -35,7 +35,8 @@ typedef struct gw_tensor {
     const void *data;
     int64_t rows, columns;
     gw_dtype dtype;
-    bool mapped; /* in a read-only mapping of a file, so its pages may be dropped and will be read again */
+    bool mapped;     /* in a read-only mapping of a file, so its pages may be dropped and will be read again */
+    bool transposed; /* stored as [columns, rows]; only a linear layer's weight may be */
 } gw_tensor;
 
 GW_END_C

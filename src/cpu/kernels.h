@@ -14,6 +14,8 @@ gw_kernel_fn gw_gemm_cpu_plain, gw_attention_cpu_plain, gw_norm_cpu_plain, gw_em
     gw_elementwise_cpu_plain;
 gw_workspace_fn gw_gemm_cpu_plain_workspace, gw_attention_cpu_plain_workspace, gw_norm_cpu_plain_workspace,
     gw_embedding_cpu_plain_workspace, gw_pool_cpu_plain_workspace;
+gw_kernel_fn gw_beam_attention_cpu_plain;
+gw_workspace_fn gw_beam_attention_cpu_plain_workspace;
 
 /* The vector kernels are built only where this is 1. Each needs the gw_cpu_level in its name, takes operands at any
  * stride that are aligned to their element, and has no tactics. Their workspace functions are in every build. */
@@ -28,12 +30,12 @@ gw_workspace_fn gw_gemm_cpu_plain_workspace, gw_attention_cpu_plain_workspace, g
 gw_kernel_fn gw_gemm_cpu_avx2, gw_gemm_cpu_avx512;
 gw_workspace_fn gw_gemm_cpu_vector_workspace;
 
-/* Need FP32 and a head size of at most GW_CPU_MAX_HEAD_SIZE. They take any lengths and scale, causal or not. */
+/* Need FP32 and a head size of at most GW_CPU_MAX_HEAD_SIZE. They take every other option. */
 enum { GW_CPU_MAX_HEAD_SIZE = 256 };
 gw_kernel_fn gw_attention_cpu_avx2, gw_attention_cpu_avx512;
 gw_workspace_fn gw_attention_cpu_vector_workspace;
 
-/* Need FP32 x and y, and GW_LAYER_NORM. They take any width and live rows, and need no workspace. */
+/* Need FP32 x and y, and not GW_UNIT_LENGTH. They take any width and live rows, and need no workspace. */
 gw_kernel_fn gw_norm_cpu_avx2, gw_norm_cpu_avx512;
 
 /* Take every step that has no loop to end. */

@@ -161,6 +161,7 @@ static gw_status want_transformer(const walk *w, const char *folder, gw_error *e
     /* The loader must see an adapter to refuse it. */
     GW_TRY(want(w, folder, "adapter_config.json", GW_OPTIONAL, err));
     GW_TRY(want(w, folder, "config.json", GW_REQUIRED, err));
+    GW_TRY(want(w, folder, "generation_config.json", GW_OPTIONAL, err));
     GW_TRY(want_tokenizer(w, folder, GW_OPTIONAL, err));
     return want_weights(w, folder, err);
 }

@@ -4,8 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_LAYERS = 1024, MAX_WIDTH = 1 << 20, MAX_POSITIONS = 1 << 20, MAX_TABLE_ROWS = 1 << 28 };
-
 /* The keys of config.json, and the tensors of a layer. */
 typedef struct naming {
     const char *layers, *width, *heads, *feed_forward_width, *activation;
@@ -141,7 +139,7 @@ static layer read_layer(gw_weight_reader *r, const gw_architecture *model, const
     const naming *names = ((const dialect *)model->family->dialect)->names;
     layer w;
     gw_weights_enter(r, "%s%s.%d.", prefix, names->stack, index);
-    w.qkv = gw_read_stacked(r, names->qkv, GW_COUNT(names->qkv), model->width, model->width);
+    w.qkv = gw_read_stacked(r, names->qkv, GW_COUNT(names->qkv), model->width, model->width, true);
     w.attention_out = gw_read_linear(r, names->attention_out, model->width, model->width, true);
     w.attention_norm = gw_read_norm(r, names->attention_norm, model->width, model->norm_epsilon);
     w.up = gw_read_linear(r, names->up, model->feed_forward_width, model->width, true);
@@ -205,29 +203,19 @@ static gw_status record(const gw_architecture *model, gw_weight_reader *r, gw_gr
 
 /* ---- Its config.json ---- */
 
-static gw_status read_size(const json_object *config, const char *key, int32_t usual, int32_t highest, int32_t *out,
-                           gw_error *err)
-{
-    *out = usual;
-    return gw_json_get_int32(config, key, GW_OPTIONAL, 1, highest, out, err);
-}
-
 /* The defaults are those of transformers' config classes. */
 static gw_status read_sizes(const json_object *config, const dialect *d, gw_architecture *out, gw_error *err)
 {
     const naming *names = d->names;
-    GW_TRY(read_size(config, names->layers, d->default_layers, MAX_LAYERS, &out->layers, err));
-    GW_TRY(read_size(config, names->width, 768, MAX_WIDTH, &out->width, err));
-    GW_TRY(read_size(config, names->heads, 12, MAX_WIDTH, &out->heads, err));
-    GW_TRY(read_size(config, names->feed_forward_width, 3072, MAX_WIDTH, &out->feed_forward_width, err));
-    GW_TRY(read_size(config, "max_position_embeddings", 512, MAX_POSITIONS, &out->positions, err));
-    GW_TRY(gw_json_get_int32(config, "vocab_size", GW_REQUIRED, 1, MAX_TABLE_ROWS, &out->vocabulary_size, err));
+    GW_TRY(gw_config_size(config, names->layers, d->default_layers, GW_MAX_LAYERS, &out->layers, err));
+    GW_TRY(gw_config_size(config, names->width, 768, GW_MAX_WIDTH, &out->width, err));
+    GW_TRY(gw_config_size(config, names->heads, 12, GW_MAX_WIDTH, &out->heads, err));
+    GW_TRY(gw_config_size(config, names->feed_forward_width, 3072, GW_MAX_WIDTH, &out->feed_forward_width, err));
+    GW_TRY(gw_config_size(config, "max_position_embeddings", 512, GW_MAX_POSITIONS, &out->positions, err));
+    GW_TRY(gw_json_get_int32(config, "vocab_size", GW_REQUIRED, 1, GW_MAX_TABLE_ROWS, &out->vocabulary_size, err));
     if (names->token_types)
-        GW_TRY(read_size(config, names->token_types, 2, MAX_TABLE_ROWS, &out->token_types, err));
-    if (out->width % out->heads != 0)
-        return GW_FAIL(err, GW_BAD_FILE, "\"%s\" (%d) is not a multiple of \"%s\" (%d)", names->width, out->width,
-                       names->heads, out->heads);
-    return GW_OK;
+        GW_TRY(gw_config_size(config, names->token_types, 2, GW_MAX_TABLE_ROWS, &out->token_types, err));
+    return gw_config_divides(names->width, out->width, names->heads, out->heads, err);
 }
 
 static gw_status configure(const json_object *config, gw_architecture *out, gw_error *err)
@@ -240,16 +228,13 @@ static gw_status configure(const json_object *config, gw_architecture *out, gw_e
 
     out->activation = GW_GELU;
     GW_TRY(gw_config_activation(config, d->names->activation, &out->activation, err));
-    double epsilon = 1e-12;
+    out->norm_epsilon = 1e-12f;
     if (d->names->norm_epsilon)
-        GW_TRY(gw_json_get_number(config, d->names->norm_epsilon, GW_OPTIONAL, &epsilon, err));
-    if (!(epsilon >= 0 && epsilon <= 1))
-        return GW_FAIL(err, GW_BAD_FILE, "\"layer_norm_eps\" is %g, and must be from 0 to 1", epsilon);
-    out->norm_epsilon = (float)epsilon;
+        GW_TRY(gw_config_epsilon(config, d->names->norm_epsilon, 1e-12, &out->norm_epsilon, err));
 
     if (d->from_fairseq) {
         out->unplaced_id = 1;
-        GW_TRY(gw_json_get_int32(config, "pad_token_id", GW_OPTIONAL, 0, MAX_POSITIONS, &out->unplaced_id, err));
+        GW_TRY(gw_json_get_int32(config, "pad_token_id", GW_OPTIONAL, 0, GW_MAX_POSITIONS, &out->unplaced_id, err));
         out->first_position = out->unplaced_id + 1;
         out->doubles_separator = true;
     }

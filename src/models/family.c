@@ -7,7 +7,8 @@
 
 enum { MAX_LABELS = 1 << 20, LABEL_BYTES = 24 };
 
-static const gw_family *const families[] = {&gw_bert, &gw_distilbert, &gw_roberta, &gw_xlm_roberta, &gw_camembert};
+static const gw_family *const families[] = {&gw_bert,      &gw_distilbert, &gw_roberta, &gw_xlm_roberta,
+                                            &gw_camembert, &gw_gpt2,       &gw_t5,      &gw_bart};
 
 static gw_status find_family(const json_object *config, const gw_family **out, gw_error *err)
 {
@@ -24,7 +25,45 @@ static gw_status find_family(const json_object *config, const gw_family **out, g
     return GW_FAIL(err, GW_UNSUPPORTED, "\"model_type\" is \"%s\", and Godwit runs only these: %s", model_type, known);
 }
 
-gw_status gw_config_activation(const json_object *config, const char *key, gw_activation *out, gw_error *err)
+gw_status gw_config_size(const json_object *config, const char *key, int32_t usual, int32_t highest, int32_t *out,
+                         gw_error *err)
+{
+    *out = usual;
+    return gw_json_get_int32(config, key, GW_OPTIONAL, 1, highest, out, err);
+}
+
+gw_status gw_config_epsilon(const json_object *config, const char *key, double usual, float *out, gw_error *err)
+{
+    double epsilon = usual;
+    GW_TRY(gw_json_get_number(config, key, GW_OPTIONAL, &epsilon, err));
+    if (!(epsilon >= 0 && epsilon <= 1))
+        return GW_FAIL(err, GW_BAD_FILE, "\"%s\" is %g, and must be from 0 to 1", key, epsilon);
+    *out = (float)epsilon;
+    return GW_OK;
+}
+
+gw_status gw_config_divides(const char *width_key, int32_t width, const char *heads_key, int32_t heads, gw_error *err)
+{
+    if (width % heads == 0)
+        return GW_OK;
+    return GW_FAIL(err, GW_BAD_FILE, "\"%s\" (%d) is not a multiple of \"%s\" (%d)", width_key, width, heads_key,
+                   heads);
+}
+
+gw_status gw_config_generator(const json_object *config, gw_architecture *out, gw_error *err)
+{
+    const char *name = out->class_name ? out->class_name : "";
+    if ((strstr(name, "For") && !strstr(name, "ForConditionalGeneration")) || strstr(name, "EncoderModel"))
+        return GW_FAIL(err, GW_UNSUPPORTED, "\"architectures\" names %s, and Godwit runs %s only to generate text",
+                       name, out->family->model_type);
+    bool tied = true;
+    GW_TRY(gw_json_get_bool(config, "tie_word_embeddings", GW_OPTIONAL, &tied, err));
+    out->untied = !tied;
+    out->generates = true;
+    return gw_json_get_int32(config, "vocab_size", GW_REQUIRED, 1, GW_MAX_TABLE_ROWS, &out->vocabulary_size, err);
+}
+
+gw_status gw_activation_named(const char *key, const char *name, gw_activation *out, gw_error *err)
 {
     static const struct {
         const char *name;
@@ -44,10 +83,6 @@ gw_status gw_config_activation(const json_object *config, const char *key, gw_ac
         {"sigmoid", GW_SIGMOID},
         {"linear", GW_IDENTITY},
     };
-    const char *name = NULL;
-    GW_TRY(gw_json_get_string(config, key, GW_OPTIONAL, &name, err));
-    if (!name)
-        return GW_OK;
     for (size_t i = 0; i < GW_COUNT(activations); i++) {
         if (strcmp(name, activations[i].name) == 0) {
             *out = activations[i].activation;
@@ -55,6 +90,13 @@ gw_status gw_config_activation(const json_object *config, const char *key, gw_ac
         }
     }
     return GW_FAIL(err, GW_UNSUPPORTED, "\"%s\" is \"%s\", an activation that Godwit does not have", key, name);
+}
+
+gw_status gw_config_activation(const json_object *config, const char *key, gw_activation *out, gw_error *err)
+{
+    const char *name = NULL;
+    GW_TRY(gw_json_get_string(config, key, GW_OPTIONAL, &name, err));
+    return name ? gw_activation_named(key, name, out, err) : GW_OK;
 }
 
 gw_status gw_number_labels(gw_architecture *architecture, int32_t count, gw_error *err)

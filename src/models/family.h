@@ -6,6 +6,8 @@
 
 typedef struct gw_family gw_family;
 
+enum { GW_MAX_LAYERS = 1024, GW_MAX_WIDTH = 1 << 20, GW_MAX_POSITIONS = 1 << 20, GW_MAX_TABLE_ROWS = 1 << 28 };
+
 /* What config.json says, in the same words for every family. */
 typedef struct gw_architecture {
     gw_arena strings;
@@ -17,6 +19,25 @@ typedef struct gw_architecture {
     int32_t max_tokens;
     gw_activation activation;
     float norm_epsilon;
+
+    /* The sizes above are then the decoder's, and max_tokens is the limit of each stack. */
+    bool generates;
+    int32_t encoder_layers; /* 0: there is only a decoder */
+    bool untied;            /* the checkpoint must hold a vocabulary layer of its own */
+    bool prefers_bf16;
+    union {
+        struct {
+            bool scales_by_head_size, scales_by_layer;
+        } gpt2;
+        struct {
+            int32_t head_size, buckets, max_distance;
+            bool gated, scales_output;
+        } t5;
+        struct {
+            int32_t encoder_heads, encoder_feed_forward_width;
+            bool scales_embeddings;
+        } bart;
+    };
 
     /* A token's position counts from first_position. Unless unplaced_id is -1, tokens with that id are not counted,
      * and take the position before the first. */
@@ -30,7 +51,8 @@ typedef struct gw_architecture {
 
 /* What a family leaves in the graph. */
 typedef struct gw_network {
-    gw_value hidden_states;
+    gw_value hidden_states; /* of the encoder, if there is one */
+    gw_value next_token_logits;
     bool classifies;
     gw_value logits;
     gw_error no_head; /* why it does not classify */
@@ -43,7 +65,7 @@ struct gw_family {
     gw_status (*record)(const gw_architecture *model, gw_weight_reader *weights, gw_graph *graph, gw_network *out);
 };
 
-extern const gw_family gw_bert, gw_distilbert, gw_roberta, gw_xlm_roberta, gw_camembert;
+extern const gw_family gw_bert, gw_distilbert, gw_roberta, gw_xlm_roberta, gw_camembert, gw_gpt2, gw_t5, gw_bart;
 
 /* Reads dir/config.json. Release the result even after a failure. */
 gw_status gw_architecture_read(const char *dir, gw_architecture *out, gw_error *err);
@@ -52,5 +74,15 @@ void gw_architecture_release(gw_architecture *architecture);
 /* Names the labels "LABEL_0" and so on, as transformers does where it is given no names. */
 gw_status gw_number_labels(gw_architecture *architecture, int32_t count, gw_error *err);
 
+/* A member from 1 to `highest`, or `usual` where it is absent. */
+gw_status gw_config_size(const json_object *config, const char *key, int32_t usual, int32_t highest, int32_t *out,
+                         gw_error *err);
+gw_status gw_config_epsilon(const json_object *config, const char *key, double usual, float *out, gw_error *err);
+gw_status gw_config_divides(const char *width_key, int32_t width, const char *heads_key, int32_t heads, gw_error *err);
+
+/* What all generating families read. Refuses a model that was saved with another kind of head. */
+gw_status gw_config_generator(const json_object *config, gw_architecture *out, gw_error *err);
+
 /* One of transformers' names, such as "gelu_new". An absent member leaves *out as it was. */
 gw_status gw_config_activation(const json_object *config, const char *key, gw_activation *out, gw_error *err);
+gw_status gw_activation_named(const char *key, const char *name, gw_activation *out, gw_error *err);

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 typedef struct tensor_name {
     char text[GW_TENSOR_NAME_BYTES];
@@ -64,18 +65,61 @@ gw_norm_weights gw_read_norm(gw_weight_reader *reader, const char *layer, int64_
 
 gw_linear_weights gw_read_linear(gw_weight_reader *reader, const char *layer, int64_t out, int64_t in, bool bias)
 {
-    if (bias)
-        return gw_read_stacked(reader, &layer, 1, out, in);
-    return (gw_linear_weights){.parts = 1, .weight = {gw_read_matrix(reader, layer, out, in)}};
+    return gw_read_stacked(reader, &layer, 1, out, in, bias);
 }
 
 gw_linear_weights gw_read_stacked(gw_weight_reader *reader, const char *const *layers, int32_t count, int64_t out,
-                                  int64_t in)
+                                  int64_t in, bool bias)
 {
     gw_linear_weights linear = {.parts = count};
     for (int32_t i = 0; i < count; i++) {
         linear.weight[i] = gw_read_matrix(reader, layers[i], out, in);
-        linear.bias[i] = read_vector(reader, layers[i], "bias", out);
+        if (bias)
+            linear.bias[i] = read_vector(reader, layers[i], "bias", out);
     }
     return linear;
+}
+
+gw_linear_weights gw_read_conv1d(gw_weight_reader *reader, const char *layer, int64_t out, int64_t in)
+{
+    gw_tensor weight = gw_read_matrix(reader, layer, in, out);
+    weight.rows = out;
+    weight.columns = in;
+    weight.transposed = true;
+    return (gw_linear_weights){.parts = 1, .weight = {weight}, .bias = {read_vector(reader, layer, "bias", out)}};
+}
+
+gw_norm_weights gw_read_rms_norm(gw_weight_reader *reader, const char *layer, int64_t width, float epsilon)
+{
+    return (gw_norm_weights){.gain = read_vector(reader, layer, "weight", width), .epsilon = epsilon, .rms = true};
+}
+
+gw_tensor gw_read_any_matrix(gw_weight_reader *reader, const char *const *layers, int64_t rows, int64_t columns)
+{
+    const char *const *layer = layers;
+    while (*layer && !gw_weights_have(reader, *layer))
+        layer++;
+    return gw_read_matrix(reader, *layer ? *layer : layers[0], rows, columns);
+}
+
+gw_tensor gw_read_tied(gw_weight_reader *reader, const char *layer, bool required, const gw_tensor *shared)
+{
+    if (!required && !gw_weights_have(reader, layer))
+        return *shared;
+    const gw_tensor own = gw_read_matrix(reader, layer, shared->rows, shared->columns);
+    const int64_t count = own.rows * own.columns;
+    if (reader->status != GW_OK || own.dtype != shared->dtype ||
+        (own.data != shared->data && memcmp(own.data, shared->data, (size_t)(count * gw_dtype_size(own.dtype))) != 0))
+        return own;
+    reader->parameters -= count;
+    return *shared;
+}
+
+gw_tensor gw_read_optional_row(gw_weight_reader *reader, const char *name, int64_t columns)
+{
+    gw_tensor row = {0};
+    const gw_shape shape = {.rank = 2, .sizes = {1, columns}};
+    if (reader->status == GW_OK && gw_checkpoint_has(reader->checkpoint, name))
+        reader->status = gw_checkpoint_get(reader->checkpoint, name, &shape, &row, reader->err);
+    return row;
 }

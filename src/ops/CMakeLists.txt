@@ -1,3 +1,4 @@
 godwit_layer(ops
-  SOURCES op.c rows.c attention.c elementwise.c embedding.c gemm.c norm.c pool.c search.c searcher.c sm90_attention.c sm90_gemm.c
+  SOURCES op.c rows.c attention.c beam_attention.c elementwise.c embedding.c gemm.c norm.c pool.c search.c searcher.c
+          sm90_attention.c sm90_gemm.c
   USES godwit_cpu $<TARGET_NAME_IF_EXISTS:godwit_cuda>)

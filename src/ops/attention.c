@@ -4,16 +4,7 @@
 #include "ops/sm90_rows.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
-
-static gw_status require_heads(const char *name, gw_heads heads, gw_error *err)
-{
-    GW_TRY(gw_require_present(name, heads.data, err));
-    if (heads.token_stride < 0 || heads.head_stride < 0)
-        return GW_FAIL(err, GW_INVALID, "%s has a negative stride", name);
-    return GW_OK;
-}
 
 /* Tokens may be the outer dimension, or heads. */
 static bool output_overlaps_itself(const gw_attention_problem *attention)
@@ -35,15 +26,13 @@ static gw_status validate(const gw_problem *problem, gw_error *err)
     GW_TRY(gw_require_size("head_size", attention->head_size, err));
     GW_TRY(gw_require_present("offsets", attention->offsets, err));
     GW_TRY(gw_require_float_type("q, k and v", attention->dtype, err));
-    GW_TRY(require_heads("q", attention->q, err));
-    GW_TRY(require_heads("k", attention->k, err));
-    GW_TRY(require_heads("v", attention->v, err));
-    GW_TRY(require_heads("out", attention->out, err));
+    GW_TRY(gw_require_heads("q", attention->q, err));
+    GW_TRY(gw_require_heads("k", attention->k, err));
+    GW_TRY(gw_require_heads("v", attention->v, err));
+    GW_TRY(gw_require_heads("out", attention->out, err));
     if (output_overlaps_itself(attention))
         return GW_FAIL(err, GW_INVALID, "the strides of out make its heads overlap");
-    if (!isfinite(attention->scale))
-        return GW_FAIL(err, GW_INVALID, "scale is %g, but must be finite", attention->scale);
-    return GW_OK;
+    return gw_require_scoring(attention->scale, attention->bias, err);
 }
 
 static void describe(const gw_problem *problem, char *text, size_t size)
@@ -52,6 +41,8 @@ static void describe(const gw_problem *problem, char *text, size_t size)
     (void)snprintf(text, size, "%" PRId64 " tokens in %" PRId64 " sequence%s, %d x %d %s%s", attention->tokens,
                    attention->sequences, attention->sequences == 1 ? "" : "s", attention->heads, attention->head_size,
                    gw_dtype_name(attention->dtype), attention->causal ? ", causal" : "");
+    if (attention->bias.values)
+        gw_text_append(text, size, ", relative bias");
 }
 
 static bool is_float4_aligned(gw_heads heads)
@@ -70,6 +61,8 @@ static const char *mma_tf32x3_declines(const gw_device *device, const gw_problem
         return "needs a head size of 32 or 64";
     if (!(attention->scale > 0))
         return "needs a positive scale";
+    if (attention->bias.values)
+        return "takes no relative bias";
     if (!is_float4_aligned(attention->q) || !is_float4_aligned(attention->k) || !is_float4_aligned(attention->v) ||
         !is_float4_aligned(attention->out))
         return "needs pointers and strides aligned to 16 bytes";

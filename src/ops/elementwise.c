@@ -10,7 +10,7 @@ static gw_status validate(const gw_problem *problem, gw_error *err)
     const gw_elementwise_problem *map = &problem->elementwise;
     GW_TRY(gw_require_size("rows", map->rows, err));
     GW_TRY(gw_require_size("width", map->width, err));
-    GW_TRY(gw_require_matrix("x", map->x, map->width, err));
+    GW_TRY(gw_require_matrix("x", map->x, map->gated ? 2 * map->width : map->width, err));
     GW_TRY(gw_require_matrix("y", map->y, map->width, err));
     if (map->addend.data)
         GW_TRY(gw_require_matrix("addend", map->addend, map->width, err));
@@ -24,6 +24,8 @@ static void describe(const gw_problem *problem, char *text, size_t size)
                    gw_dtype_name(map->y.dtype));
     if (map->activation != GW_IDENTITY)
         gw_text_append(text, size, ", %s", gw_activation_name(map->activation));
+    if (map->gated)
+        gw_text_append(text, size, ", gated");
     if (map->addend.data)
         gw_text_append(text, size, ", add");
 }

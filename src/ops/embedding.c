@@ -17,6 +17,8 @@ static gw_status validate(const gw_problem *problem, gw_error *err)
         GW_TRY(gw_require_present("a table's list of indices", embedding->indices[i], err));
     }
     GW_TRY(gw_require_matrix("y", embedding->y, embedding->width, err));
+    if (embedding->norm.gain && embedding->y_moments)
+        return GW_FAIL(err, GW_INVALID, "y_moments cannot be taken after a norm");
     if (embedding->norm.gain || embedding->norm.shift)
         return gw_require_layer_norm(&embedding->norm, err);
     return GW_OK;
@@ -28,6 +30,8 @@ static void describe(const gw_problem *problem, char *text, size_t size)
     (void)snprintf(text, size, "%" PRId64 " x %" PRId64 " %s from %d table%s%s", embedding->rows, embedding->width,
                    gw_dtype_name(embedding->y.dtype), embedding->lookups, embedding->lookups == 1 ? "" : "s",
                    embedding->norm.gain ? ", layer norm" : "");
+    if (embedding->y_moments)
+        gw_text_append(text, size, ", row moments");
 }
 
 static const gw_kernel kernels[] = {

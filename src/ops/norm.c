@@ -14,9 +14,11 @@ static gw_status validate(const gw_problem *problem, gw_error *err)
     GW_TRY(gw_require_matrix("y", norm->y, norm->width, err));
     if (norm->kind == GW_LAYER_NORM)
         return gw_require_layer_norm(&norm->norm, err);
-    if (norm->kind != GW_UNIT_LENGTH)
+    if (norm->kind != GW_UNIT_LENGTH && norm->kind != GW_RMS_NORM)
         return GW_FAIL(err, GW_INVALID, "kind %d is unknown", (int)norm->kind);
-    if (norm->norm.gain || norm->norm.shift)
+    if (norm->kind == GW_RMS_NORM && (!norm->norm.gain || norm->norm.shift))
+        return GW_FAIL(err, GW_INVALID, "an RMS norm takes a gain and no shift");
+    if (norm->kind == GW_UNIT_LENGTH && (norm->norm.gain || norm->norm.shift))
         return GW_FAIL(err, GW_INVALID, "scaling to unit length takes no gain or shift");
     return gw_require_epsilon("the norm", norm->norm.epsilon, err);
 }
@@ -26,7 +28,9 @@ static void describe(const gw_problem *problem, char *text, size_t size)
     const gw_norm_problem *norm = &problem->norm;
     (void)snprintf(text, size, "%" PRId64 " x %" PRId64 " %s to %s, %s", norm->rows, norm->width,
                    gw_dtype_name(norm->x.dtype), gw_dtype_name(norm->y.dtype),
-                   norm->kind == GW_LAYER_NORM ? "layer norm" : "unit length");
+                   norm->kind == GW_LAYER_NORM ? "layer norm"
+                   : norm->kind == GW_RMS_NORM ? "RMS norm"
+                                               : "unit length");
 }
 
 static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level level, const gw_norm_problem *norm)
@@ -35,7 +39,7 @@ static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level lev
         return gw_needs_cpu_level(level);
     if (norm->x.dtype != GW_F32 || norm->y.dtype != GW_F32)
         return "needs fp32 operands";
-    return norm->kind == GW_LAYER_NORM ? NULL : "does only layer norms";
+    return norm->kind != GW_UNIT_LENGTH ? NULL : "does only layer norms and RMS norms";
 }
 
 static const char *cpu_avx512_declines(const gw_device *device, const gw_problem *problem)

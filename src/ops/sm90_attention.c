@@ -19,6 +19,8 @@ const char *gw_sm90_attention_declines(const gw_device *device, const gw_problem
         return "needs a head size of 32 or 64";
     if (!(attention->scale > 0))
         return "needs a positive scale";
+    if (attention->bias.values)
+        return "takes no relative bias";
     if (attention->tokens == 0 || attention->sequences == 0)
         return "needs at least one token";
     if (!heads_aligned(attention->q) || !heads_aligned(attention->k) || !heads_aligned(attention->v) ||

@@ -20,6 +20,21 @@ static int64_t token_capacity(int64_t tokens)
     return gw_round_up(tokens, octave / STEPS_AN_OCTAVE);
 }
 
+static int64_t sequence_capacity(int64_t sequences)
+{
+    int64_t room = 1;
+    while (room < sequences)
+        room *= 2;
+    return room;
+}
+
+bool gw_same_bucket(gw_bucket a, gw_bucket b)
+{
+    return a.tokens == b.tokens && a.sequences == b.sequences && a.output == b.output &&
+           a.decoder_tokens == b.decoder_tokens && a.steps == b.steps && a.search.beams == b.search.beams &&
+           a.search.length == b.search.length && a.search.sampling == b.search.sampling;
+}
+
 gw_status gw_bucket_for(gw_output output, int64_t sequences, int64_t tokens, gw_bucket *out, gw_error *err)
 {
     if (sequences < 1 || tokens < sequences || tokens > GW_MAX_BATCH_TOKENS)
@@ -27,11 +42,29 @@ gw_status gw_bucket_for(gw_output output, int64_t sequences, int64_t tokens, gw_
                        "a batch of %" PRId64 " sequences and %" PRId64
                        " tokens: it needs a sequence, a token for each, and at most %d tokens",
                        sequences, tokens, GW_MAX_BATCH_TOKENS);
-    int64_t token_room = token_capacity(tokens), sequence_room = 1;
-    while (sequence_room < sequences)
-        sequence_room *= 2;
-    *out = (gw_bucket){output, (int32_t)gw_min(sequence_room, token_room), (int32_t)token_room};
+    const int64_t token_room = token_capacity(tokens);
+    *out = (gw_bucket){.output = output,
+                       .sequences = (int32_t)gw_min(sequence_capacity(sequences), token_room),
+                       .tokens = (int32_t)token_room};
     return GW_OK;
+}
+
+gw_status gw_decoder_bucket_for(int64_t sequences, int64_t tokens, int64_t decoder_tokens, gw_bucket *out,
+                                gw_error *err)
+{
+    GW_TRY(gw_bucket_for(GW_NEXT_TOKEN_LOGITS, sequences, gw_max(sequences, gw_max(tokens, decoder_tokens)), out, err));
+    out->tokens = (int32_t)token_capacity(tokens);
+    out->decoder_tokens = (int32_t)token_capacity(decoder_tokens);
+    return GW_OK;
+}
+
+void gw_bucket_add_search(gw_bucket *bucket, gw_search_shape least, int32_t steps)
+{
+    enum { LENGTH_STEP = 64 };
+    bucket->search = least;
+    bucket->search.inputs = bucket->sequences;
+    bucket->search.length = (int32_t)gw_round_up(token_capacity(least.length), LENGTH_STEP);
+    bucket->steps = (int32_t)token_capacity(steps);
 }
 
 gw_input_layout gw_input_layout_for(gw_bucket bucket, const bool used[GW_INDICES])
@@ -52,6 +85,7 @@ void gw_input_write(int32_t *block, const gw_input_layout *layout, gw_bucket buc
     block[GW_WORD_TOKENS] = tokens;
     block[GW_WORD_SEQUENCES] = batch->sequences;
     block[GW_WORD_PROMPT_TOKENS] = batch->prompt_tokens;
+    block[GW_WORD_BEAMS] = batch->sequences * bucket.search.beams;
 
     int32_t *offsets = block + GW_WORD_OFFSETS;
     memcpy(offsets, batch->offsets, (size_t)batch->sequences * sizeof *offsets);

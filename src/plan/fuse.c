@@ -38,6 +38,7 @@ static gw_step begin(const gw_graph *graph, const gw_node *node, gw_step_kind ki
                      .width = node->width,
                      .dtype = node->pooled ? GW_F32 : graph->dtype,
                      .pooled = node->pooled,
+                     .stack = node->stack,
                      .node = node};
 }
 
@@ -71,7 +72,8 @@ static gw_step fuse_node(gw_graph *graph, const gw_node *node)
         step.lookups[step.lookup_count++] = &node->lookup;
         break;
     case GW_NODE_LAYER_NORM:
-        step = is_open(graph, node->x, GW_STEP_EMBEDDING) ? take(graph, node->x) : begin(graph, node, GW_STEP_NORM);
+        step = is_open(graph, node->x, GW_STEP_EMBEDDING) && !node->norm.rms ? take(graph, node->x)
+                                                                             : begin(graph, node, GW_STEP_NORM);
         step.norm = &node->norm;
         break;
     case GW_NODE_ACTIVATE:
@@ -80,12 +82,19 @@ static gw_step fuse_node(gw_graph *graph, const gw_node *node)
                    : begin(graph, node, GW_STEP_ELEMENTWISE);
         step.activation = node->activation;
         break;
+    case GW_NODE_GATE:
+        step = begin(graph, node, GW_STEP_ELEMENTWISE);
+        step.activation = node->activation;
+        step.gated = true;
+        break;
     case GW_NODE_ADD:
         return fuse_add(graph, node);
     case GW_NODE_LINEAR:
         return begin(graph, node, GW_STEP_GEMM);
     case GW_NODE_ATTENTION:
         return begin(graph, node, GW_STEP_ATTENTION);
+    case GW_NODE_CROSS_ATTENTION:
+        return begin(graph, node, GW_STEP_CROSS_ATTENTION);
     case GW_NODE_POOL:
         return begin(graph, node, GW_STEP_POOL);
     case GW_NODE_UNIT_LENGTH:
@@ -109,7 +118,8 @@ static void classify_readers(gw_graph *graph)
         steps[graph->outputs[output]].has_plain_reader = true;
     for (int32_t number = 1; number < graph->step_count; number++) {
         const gw_step *step = &steps[number];
-        bool folds = handles_moments(graph, step);
+        /* The vocabulary's layer is left as it is stored, for it is often the embedding table too. */
+        bool folds = handles_moments(graph, step) && number != graph->outputs[GW_NEXT_TOKEN_LOGITS];
         steps[step->x].has_plain_reader |= !folds;
         /* An addend's shift goes into the bias, which an activation would bend. */
         steps[step->addend].has_plain_reader |= !folds || step->activation != GW_IDENTITY;
@@ -120,8 +130,9 @@ static void classify_readers(gw_graph *graph)
 
 static bool is_foldable_norm(const gw_graph *graph, const gw_step *step)
 {
+    const gw_step *writer = &graph->steps[step->x];
     return step->kind == GW_STEP_NORM && step->norm && !step->has_plain_reader &&
-           handles_moments(graph, &graph->steps[step->x]);
+           (handles_moments(graph, writer) || (writer->kind == GW_STEP_EMBEDDING && !writer->norm));
 }
 
 /* Points an operand that is a foldable norm at that norm's input, and returns the norm. */
@@ -150,6 +161,17 @@ static void fold_norms(gw_graph *graph)
     }
 }
 
+/* Logits are never rounded to 16 bits. Whatever the vocabulary, their rows start on multiples of 16 bytes. */
+static void widen_next_token_logits(gw_graph *graph)
+{
+    const int32_t number = graph->outputs[GW_NEXT_TOKEN_LOGITS];
+    gw_step *head = &graph->steps[number];
+    if (!is_open(graph, number, GW_STEP_GEMM))
+        return;
+    head->dtype = GW_F32;
+    head->padding = (int32_t)(gw_round_up(head->width, 4) - head->width);
+}
+
 /* A norm that only pooling and outputs read writes FP32 at no cost. Any other output needs a step to convert it. */
 static void widen_outputs(gw_graph *graph)
 {
@@ -160,8 +182,11 @@ static void widen_outputs(gw_graph *graph)
         int32_t number = graph->outputs[output];
         if (number && graph->steps[number].dtype != GW_F32) {
             graph->outputs[output] = graph->step_count;
-            graph->steps[graph->step_count++] = (gw_step){
-                .kind = GW_STEP_ELEMENTWISE, .x = number, .width = graph->steps[number].width, .dtype = GW_F32};
+            graph->steps[graph->step_count++] = (gw_step){.kind = GW_STEP_ELEMENTWISE,
+                                                          .x = number,
+                                                          .width = graph->steps[number].width,
+                                                          .dtype = GW_F32,
+                                                          .stack = graph->steps[number].stack};
         }
     }
 }
@@ -178,6 +203,7 @@ gw_status gw_graph_fuse(gw_graph *graph, gw_error *err)
             graph->steps[number] = fuse_node(graph, &graph->nodes[number]);
     classify_readers(graph);
     fold_norms(graph);
+    widen_next_token_logits(graph);
     widen_outputs(graph);
     return GW_OK;
 }

@@ -42,6 +42,7 @@ void gw_graph_destroy(gw_graph *graph)
     gw_device_free(&graph->device, graph->constants);
     gw_free(graph->steps);
     gw_free(graph->nodes);
+    gw_arena_release(&graph->tensors);
     gw_free(graph);
 }
 
@@ -65,7 +66,8 @@ static bool begin(gw_graph *graph, gw_node_kind kind, gw_value x, gw_node *node)
         return false;
     }
     const gw_node *source = &graph->nodes[x.node];
-    *node = (gw_node){.kind = kind, .x = x.node, .width = source->width, .pooled = source->pooled};
+    *node =
+        (gw_node){.kind = kind, .x = x.node, .width = source->width, .pooled = source->pooled, .stack = source->stack};
     return true;
 }
 
@@ -97,13 +99,32 @@ static bool check_tensor(gw_graph *graph, const char *what, const gw_tensor *ten
     return graph->status == GW_OK;
 }
 
-gw_value gw_lookup(gw_graph *graph, const gw_tensor *table, gw_index index)
+float *gw_graph_tensor(gw_graph *graph, int64_t rows, int64_t columns, gw_tensor *out)
+{
+    float *values = NULL;
+    if (is_recording(graph)) {
+        values = gw_arena_alloc(&graph->tensors, (size_t)rows, (size_t)columns * sizeof *values);
+        if (!values)
+            graph->status = GW_OUT_OF_MEMORY(&graph->failure);
+    }
+    *out = (gw_tensor){.data = values, .rows = rows, .columns = columns, .dtype = GW_F32};
+    return values;
+}
+
+gw_value gw_scaled_lookup(gw_graph *graph, gw_stack stack, const gw_tensor *table, gw_index index, float scale)
 {
     if (!is_recording(graph) || !check_tensor(graph, "an embedding table", table, table->rows, table->columns))
         return no_value;
-    if ((unsigned)index >= GW_INDICES)
+    if ((unsigned)index >= GW_INDICES || (stack == GW_DECODER && index == GW_TYPE_IDS))
         return REFUSE(graph, "index %d is unknown", (int)index);
-    return append(graph, &(gw_node){.kind = GW_NODE_LOOKUP, .width = table->columns, .lookup = {*table, index}});
+    return append(
+        graph,
+        &(gw_node){.kind = GW_NODE_LOOKUP, .width = table->columns, .stack = stack, .lookup = {*table, index, scale}});
+}
+
+gw_value gw_lookup(gw_graph *graph, const gw_tensor *table, gw_index index)
+{
+    return gw_scaled_lookup(graph, GW_ENCODER, table, index, 1);
 }
 
 gw_value gw_add(gw_graph *graph, gw_value a, gw_value b)
@@ -115,6 +136,8 @@ gw_value gw_add(gw_graph *graph, gw_value a, gw_value b)
         return REFUSE(graph, "cannot add rows of width %" PRId64 " and %" PRId64, node.width, other.width);
     if (node.pooled != other.pooled)
         return REFUSE(graph, "cannot add rows of tokens and rows of sequences");
+    if (node.stack != other.stack)
+        return REFUSE(graph, "cannot add an encoder's rows and a decoder's");
     node.addend = b.node;
     return append(graph, &node);
 }
@@ -124,7 +147,7 @@ gw_value gw_layer_norm(gw_graph *graph, gw_value x, const gw_norm_weights *weigh
     gw_node node;
     if (!begin(graph, GW_NODE_LAYER_NORM, x, &node) ||
         !check_tensor(graph, "a layer norm's gain", &weights->gain, 1, node.width) ||
-        !check_tensor(graph, "a layer norm's shift", &weights->shift, 1, node.width))
+        (!weights->rms && !check_tensor(graph, "a layer norm's shift", &weights->shift, 1, node.width)))
         return no_value;
     if (!isfinite(weights->epsilon) || weights->epsilon < 0)
         return REFUSE(graph, "a layer norm's epsilon is %g, but must be finite and not negative", weights->epsilon);
@@ -161,8 +184,21 @@ gw_value gw_activate(gw_graph *graph, gw_value x, gw_activation activation)
     return activation == GW_IDENTITY ? x : append(graph, &node);
 }
 
-gw_value gw_self_attention(gw_graph *graph, gw_value qkv, int32_t heads, float scale, bool causal)
+gw_value gw_gate(gw_graph *graph, gw_value x, gw_activation activation)
 {
+    gw_node node;
+    if (!begin(graph, GW_NODE_GATE, x, &node))
+        return no_value;
+    if (node.width % 2 != 0)
+        return REFUSE(graph, "a width of %" PRId64 " does not divide into a gate and its values", node.width);
+    node.width /= 2;
+    node.activation = activation;
+    return append(graph, &node);
+}
+
+gw_value gw_attend(gw_graph *graph, gw_value qkv, const gw_attention_spec *spec)
+{
+    const int32_t heads = spec->heads;
     gw_node node;
     if (!begin(graph, GW_NODE_ATTENTION, qkv, &node))
         return no_value;
@@ -170,8 +206,32 @@ gw_value gw_self_attention(gw_graph *graph, gw_value qkv, int32_t heads, float s
         return REFUSE(graph, "attention needs rows of tokens, but these are already pooled");
     if (heads < 1 || node.width % (3 * (int64_t)heads) != 0)
         return REFUSE(graph, "a width of %" PRId64 " does not divide into Q, K and V of %d heads", node.width, heads);
+    if (node.stack == GW_DECODER && !spec->causal)
+        return REFUSE(graph, "a decoder's attention must be causal");
+    if (spec->bias.data && !check_tensor(graph, "a relative bias", &spec->bias, heads, spec->bias.columns / 2 * 2 + 1))
+        return no_value;
     node.width /= 3;
-    node.attention = (gw_attention_node){heads, scale, causal};
+    node.attention = *spec;
+    return append(graph, &node);
+}
+
+gw_value gw_self_attention(gw_graph *graph, gw_value qkv, int32_t heads, float scale, bool causal)
+{
+    return gw_attend(graph, qkv, &(gw_attention_spec){.heads = heads, .scale = scale, .causal = causal});
+}
+
+gw_value gw_cross_attention(gw_graph *graph, gw_value q, gw_value kv, int32_t heads, float scale)
+{
+    gw_node node, source;
+    if (!begin(graph, GW_NODE_CROSS_ATTENTION, q, &node) || !begin(graph, GW_NODE_CROSS_ATTENTION, kv, &source))
+        return no_value;
+    if (node.stack != GW_DECODER || source.stack != GW_ENCODER || source.pooled)
+        return REFUSE(graph, "cross-attention needs a decoder's queries and an encoder's tokens");
+    if (heads < 1 || node.width % heads != 0 || source.width != 2 * node.width)
+        return REFUSE(graph, "widths of %" PRId64 " and %" PRId64 " are not Q, and K and V, of %d heads", node.width,
+                      source.width, heads);
+    node.addend = kv.node;
+    node.attention = (gw_attention_spec){.heads = heads, .scale = scale};
     return append(graph, &node);
 }
 
@@ -182,6 +242,8 @@ gw_value gw_pool_tokens(gw_graph *graph, gw_value x, const gw_pooling *modes, in
         return no_value;
     if (node.pooled)
         return REFUSE(graph, "pooling needs rows of tokens, but these are already pooled");
+    if (node.stack == GW_DECODER)
+        return REFUSE(graph, "a decoder's rows cannot be pooled");
     if (mode_count < 1 || mode_count > GW_POOLINGS)
         return REFUSE(graph, "pooling has %d modes, but must have 1 to %d", mode_count, GW_POOLINGS);
     node.width *= mode_count;
@@ -208,6 +270,8 @@ void gw_graph_set_output(gw_graph *graph, gw_output output, gw_value value)
         return;
     if ((unsigned)output >= GW_OUTPUTS || !is_value(graph, value))
         (void)REFUSE(graph, "output %d is unknown, or is not a value of this graph", (int)output);
+    else if (graph->nodes[value.node].stack != (output == GW_NEXT_TOKEN_LOGITS ? GW_DECODER : GW_ENCODER))
+        (void)REFUSE(graph, "a decoder gives the next token's logits, and an encoder every other output");
     else
         graph->outputs[output] = value.node;
 }

@@ -18,7 +18,11 @@ typedef struct gw_value {
 /* What a batch supplies for each token. */
 typedef enum gw_index { GW_TOKEN_IDS, GW_POSITIONS, GW_TYPE_IDS, GW_INDICES } gw_index;
 
-typedef enum gw_output { GW_HIDDEN_STATES, GW_EMBEDDINGS, GW_LOGITS, GW_OUTPUTS } gw_output;
+/* A decoder is recorded once and runs in two ways: on packed tokens, and in a search with a row for each beam. */
+typedef enum gw_stack { GW_ENCODER, GW_DECODER, GW_STACKS } gw_stack;
+
+/* GW_NEXT_TOKEN_LOGITS is the result of a decoder's last linear layer. */
+typedef enum gw_output { GW_HIDDEN_STATES, GW_EMBEDDINGS, GW_LOGITS, GW_NEXT_TOKEN_LOGITS, GW_OUTPUTS } gw_output;
 
 enum { GW_MAX_LINEAR_PARTS = 3 };
 
@@ -26,24 +30,43 @@ enum { GW_MAX_LINEAR_PARTS = 3 };
 typedef struct gw_linear_weights {
     int32_t parts;
     gw_tensor weight[GW_MAX_LINEAR_PARTS], bias[GW_MAX_LINEAR_PARTS];
+    float scale; /* multiplies the weights, not the bias; 0 stands for 1 */
 } gw_linear_weights;
 
 typedef struct gw_norm_weights {
     gw_tensor gain, shift;
     float epsilon;
+    bool rms; /* takes the mean as 0, and has no shift */
 } gw_norm_weights;
+
+typedef struct gw_attention_spec {
+    int32_t heads;
+    float scale;
+    bool causal;
+    gw_tensor bias; /* absent, or [heads, 2 reach + 1], as in gw_relative_bias */
+} gw_attention_spec;
 
 /* The device is copied. */
 gw_status gw_graph_create(const gw_device *device, gw_dtype dtype, gw_graph **out, gw_error *err);
 void gw_graph_destroy(gw_graph *graph);
 
-gw_value gw_lookup(gw_graph *graph, const gw_tensor *table, gw_index index);
+/* A zeroed FP32 tensor that lasts as long as the graph, for the model to fill. NULL once recording has failed. */
+float *gw_graph_tensor(gw_graph *graph, int64_t rows, int64_t columns, gw_tensor *out);
+
+/* A table that several lookups name, or the layer that gives GW_NEXT_TOKEN_LOGITS too, is held once. */
+gw_value gw_scaled_lookup(gw_graph *graph, gw_stack stack, const gw_tensor *table, gw_index index, float scale);
+gw_value gw_lookup(gw_graph *graph, const gw_tensor *table, gw_index index); /* an encoder's, unscaled */
 gw_value gw_add(gw_graph *graph, gw_value a, gw_value b);
 gw_value gw_layer_norm(gw_graph *graph, gw_value x, const gw_norm_weights *weights);
 gw_value gw_linear(gw_graph *graph, gw_value x, const gw_linear_weights *weights);
 gw_value gw_activate(gw_graph *graph, gw_value x, gw_activation activation);
-/* `qkv` holds all heads of Q, then of K, then of V. */
+/* The activation of the first half of each row, times its second half. */
+gw_value gw_gate(gw_graph *graph, gw_value x, gw_activation activation);
+/* `qkv` holds all heads of Q, then of K, then of V. A decoder's attention is causal, and in a search it has a cache. */
+gw_value gw_attend(gw_graph *graph, gw_value qkv, const gw_attention_spec *spec);
 gw_value gw_self_attention(gw_graph *graph, gw_value qkv, int32_t heads, float scale, bool causal);
+/* `q` is a decoder's. `kv` is an encoder's, and holds all heads of K, then of V. */
+gw_value gw_cross_attention(gw_graph *graph, gw_value q, gw_value kv, int32_t heads, float scale);
 gw_value gw_pool_tokens(gw_graph *graph, gw_value x, const gw_pooling *modes, int32_t mode_count, bool skip_prompt);
 gw_value gw_unit_length(gw_graph *graph, gw_value x);
 

@@ -30,7 +30,8 @@ struct gw_loader {
 typedef struct window {
     const gw_tensor *tensor;
     int64_t first, count;      /* in the tensor */
-    const float *gain, *shift; /* of a norm to fold, or NULL */
+    const float *gain, *shift; /* of a norm to fold, or NULL; an RMS norm has no shift */
+    float scale;               /* 0: none */
     float *bias;               /* of the tensor's rows */
     gw_matrix target;          /* in host memory */
     gw_weight_layout layout;
@@ -84,11 +85,31 @@ static const char *stored_row(const gw_tensor *tensor, int64_t row)
 /* Otherwise the file's copy of the weights would stay resident beside ours. */
 static void drop_pages(const gw_tensor *tensor, int64_t first, int64_t count)
 {
-    if (!tensor->mapped)
+    if (!tensor->mapped || (tensor->transposed && first + count < tensor->rows))
         return;
+    if (tensor->transposed) {
+        first = 0;
+        count = tensor->rows;
+    }
     const char *start = stored_row(tensor, first);
     start -= (uintptr_t)start % (uintptr_t)sysconf(_SC_PAGESIZE);
     (void)madvise((void *)start, (size_t)(stored_row(tensor, first + count) - start), MADV_DONTNEED);
+}
+
+/* At most TASK_ROWS of them. */
+static void widen_rows(float *rows, const gw_tensor *tensor, int64_t first, int64_t count)
+{
+    if (!tensor->transposed) {
+        gw_widen(rows, stored_row(tensor, first), tensor->dtype, (size_t)(count * tensor->columns));
+        return;
+    }
+    const gw_matrix stored = {(void *)tensor->data, tensor->rows, tensor->dtype};
+    for (int64_t column = 0; column < tensor->columns; column++) {
+        float values[TASK_ROWS];
+        gw_widen(values, gw_matrix_at(stored, column, first), tensor->dtype, (size_t)count);
+        for (int64_t i = 0; i < count; i++)
+            rows[i * tensor->columns + column] = values[i];
+    }
 }
 
 /* For a row w, w . norm(x) = (w' . x) / deviation(x) + w . shift, where w' is w * gain less its mean.
@@ -156,12 +177,17 @@ static void convert_rows(void *context, int64_t task, int thread)
     const int64_t count = gw_min(TASK_ROWS, job->count - skipped);
     float *rows = job->scratch + thread * scratch_floats(k);
 
-    gw_widen(rows, stored_row(job->tensor, first), job->tensor->dtype, (size_t)(count * k));
-    for (int64_t i = 0; job->gain && i < count; i++)
+    widen_rows(rows, job->tensor, first, count);
+    for (int64_t i = 0; job->scale != 0 && i < count * k; i++)
+        rows[i] *= job->scale;
+    for (int64_t i = 0; job->gain && !job->shift && i < count; i++)
+        for (int64_t column = 0; column < k; column++)
+            rows[i * k + column] *= job->gain[column];
+    for (int64_t i = 0; job->shift && i < count; i++)
         job->bias[first + i] = (float)(job->bias[first + i] + fold_row(rows + i * k, k, job->gain, job->shift));
     if (dtype == GW_F16 && overflows_fp16(rows, count * k))
         atomic_store(&job->overflowed, true);
-    for (int64_t i = 0; job->gain && dtype != GW_F32 && i < count; i++)
+    for (int64_t i = 0; job->shift && dtype != GW_F32 && i < count; i++)
         round_to_zero_sum(rows + i * k, k, dtype, rows + TASK_ROWS * k);
     gw_gemm_pack_weights(job->target.data, job->layout, dtype, job->target_rows, k, job->target_first + skipped, count,
                          rows);
@@ -218,17 +244,19 @@ gw_status gw_load_matrix(gw_loader *loader, const gw_matrix_recipe *recipe, gw_e
     GW_TRY(reserve(&loader->vectors, 2 * (k + n), err));
 
     float *gain = loader->vectors.floats, *shift = gain + k, *bias = shift + k;
-    window job = {.layout = recipe->layout, .scratch = loader->scratch.floats};
+    window job = {.scale = source->scale, .layout = recipe->layout, .scratch = loader->scratch.floats};
     if (recipe->bias)
         gather_bias(bias, n, recipe, bias + n);
     if (recipe->x_norm) {
         gw_widen(gain, recipe->x_norm->gain.data, recipe->x_norm->gain.dtype, (size_t)k);
-        gw_widen(shift, recipe->x_norm->shift.data, recipe->x_norm->shift.dtype, (size_t)k);
         job.gain = gain;
+    }
+    if (recipe->x_norm && !recipe->x_norm->rms) {
+        gw_widen(shift, recipe->x_norm->shift.data, recipe->x_norm->shift.dtype, (size_t)k);
         job.shift = shift;
     }
     int64_t part_first = 0;
-    for (int part = 0; part < source->parts; part++) {
+    for (int part = 0; part < source->parts && recipe->weights.data; part++) {
         job.tensor = &source->weight[part];
         job.bias = bias + part_first;
         for (job.first = 0; job.first < job.tensor->rows; job.first += window_rows) {

@@ -1,12 +1,13 @@
 #include "plan/plan.h"
 
 #include "base/memory.h"
-#include "ops/gemm.h"
 
 gw_status gw_graph_require_output(const gw_graph *graph, gw_output output, gw_error *err)
 {
-    static const char *const names[GW_OUTPUTS] = {
-        [GW_HIDDEN_STATES] = "hidden states", [GW_EMBEDDINGS] = "embeddings", [GW_LOGITS] = "logits"};
+    static const char *const names[GW_OUTPUTS] = {[GW_HIDDEN_STATES] = "hidden states",
+                                                  [GW_EMBEDDINGS] = "embeddings",
+                                                  [GW_LOGITS] = "logits",
+                                                  [GW_NEXT_TOKEN_LOGITS] = "next tokens"};
     if (!graph->finished)
         return GW_FAIL(err, GW_INVALID, "the graph is not finished");
     if ((unsigned)output >= GW_OUTPUTS)
@@ -16,71 +17,122 @@ gw_status gw_graph_require_output(const gw_graph *graph, gw_output output, gw_er
 
 enum { UNNEEDED = -1 };
 
-/* Gives each step that the output needs its place among the launches, and returns their number. */
-static int32_t number_launches(const gw_graph *graph, int32_t last_step, int32_t *launch_of)
+/* A step's places among the launches. A decoder's may have both. */
+typedef struct places {
+    int32_t packed, looping;
+} places;
+
+static void mark_needed(const gw_graph *graph, gw_bucket bucket, int32_t last_step, places *place_of)
 {
-    launch_of[last_step] = 1;
-    for (int32_t number = last_step; number > 0; number--)
-        if (launch_of[number])
-            launch_of[graph->steps[number].x] = launch_of[graph->steps[number].addend] = 1;
-    int32_t count = gw_graph_copies(graph) ? 1 : 0;
-    for (int32_t number = 0; number <= last_step; number++)
-        launch_of[number] = number > 0 && launch_of[number] ? count++ : UNNEEDED;
-    return count;
+    place_of[last_step] = (places){.packed = !bucket.search.beams, .looping = bucket.search.beams > 0};
+    for (int32_t number = last_step; number > 0; number--) {
+        const gw_step *step = &graph->steps[number];
+        if (place_of[number].packed)
+            place_of[step->x].packed = place_of[step->addend].packed = 1;
+        if (!place_of[number].looping)
+            continue;
+        place_of[step->x].looping = 1;
+        *(step->kind == GW_STEP_CROSS_ATTENTION ? &place_of[step->addend].packed : &place_of[step->addend].looping) = 1;
+        if (step->kind == GW_STEP_ATTENTION && bucket.decoder_tokens)
+            place_of[step->x].packed = 1;
+    }
 }
 
-/* Keeps a launch's results until `reader` has run. */
+/* Turns the marks into places, and returns the number of launches. */
+static int32_t number_launches(const gw_graph *graph, int32_t last_step, places *place_of, int32_t *loop_start)
+{
+    int32_t count = gw_graph_copies(graph) ? 1 : 0;
+    for (int32_t number = 0; number <= last_step; number++)
+        place_of[number].packed = number > 0 && place_of[number].packed ? count++ : UNNEEDED;
+    *loop_start = count;
+    for (int32_t number = 0; number <= last_step; number++)
+        place_of[number].looping = number > 0 && place_of[number].looping ? count++ : UNNEEDED;
+    const bool searches = count > *loop_start;
+    return count + searches;
+}
+
+/* Keeps a launch's results until `reader` has run, for the last time. */
 static const gw_launch *read_result(gw_plan *plan, int32_t writer, int32_t reader)
 {
     if (writer == UNNEEDED)
         return NULL;
     gw_launch *launch = &plan->launches[writer];
-    launch->y.last = launch->moments.last = reader;
+    launch->y.last = launch->moments.last =
+        writer < plan->loop_start && reader >= plan->loop_start ? plan->launch_count - 1 : reader;
     return launch;
 }
 
-static void link_launches(gw_plan *plan, int32_t last_step, const int32_t *launch_of)
+static gw_launch *link_launch(gw_plan *plan, int32_t position, const gw_step *step, const places *place_of)
 {
-    bool used[GW_INDICES] = {false};
+    gw_launch *launch = &plan->launches[position];
+    const places x = place_of[step->x], addend = place_of[step->addend];
+    launch->step = step;
+    launch->loops = position >= plan->loop_start;
+    launch->x = read_result(plan, launch->loops ? x.looping : x.packed, position);
+    launch->addend =
+        read_result(plan, launch->loops && addend.looping != UNNEEDED ? addend.looping : addend.packed, position);
+    if (launch->loops && step->kind == GW_STEP_ATTENTION)
+        launch->prompt = read_result(plan, x.packed, position);
+    launch->y.last = launch->moments.last = launch->workspace.last = position;
+    return launch;
+}
+
+static void link_launches(gw_plan *plan, int32_t last_step, const places *place_of)
+{
+    bool used[GW_STACKS][GW_INDICES] = {{false}};
     gw_launch *previous_gemm = NULL;
-    for (int32_t number = 1; number <= last_step; number++) {
-        const int32_t position = launch_of[number];
-        if (position == UNNEEDED)
-            continue;
-        const gw_step *step = &plan->graph->steps[number];
-        gw_launch *launch = &plan->launches[position];
-        launch->step = step;
-        launch->x = read_result(plan, launch_of[step->x], position);
-        launch->addend = read_result(plan, launch_of[step->addend], position);
-        launch->y.last = launch->moments.last = launch->workspace.last = position;
-        for (int i = 0; i < step->lookup_count; i++)
-            used[step->lookups[i]->index] = true;
-        if (step->kind == GW_STEP_GEMM) {
-            if (previous_gemm)
+    for (int looping = 0; looping <= 1; looping++) {
+        for (int32_t number = 1; number <= last_step; number++) {
+            const int32_t position = looping ? place_of[number].looping : place_of[number].packed;
+            if (position == UNNEEDED)
+                continue;
+            const gw_step *step = &plan->graph->steps[number];
+            gw_launch *launch = link_launch(plan, position, step, place_of);
+            for (int i = 0; i < step->lookup_count; i++)
+                used[step->stack][step->lookups[i]->index] = true;
+            if (step->kind == GW_STEP_GEMM && previous_gemm)
                 previous_gemm->upcoming = &step->constants;
-            previous_gemm = launch;
+            previous_gemm = step->kind == GW_STEP_GEMM ? launch : previous_gemm;
         }
     }
-    plan->input = gw_input_layout_for(plan->bucket, used);
+    plan->input = gw_input_layout_for(plan->bucket, used[GW_ENCODER]);
+    if (plan->bucket.output == GW_NEXT_TOKEN_LOGITS)
+        plan->decoder_input = gw_input_layout_for(gw_decoder_side(plan->bucket), used[GW_DECODER]);
+    if (plan->bucket.search.beams) {
+        const int32_t last = plan->launch_count - 1;
+        plan->launches[last] =
+            (gw_launch){.loops = true, .x = read_result(plan, last - 1, last), .workspace.last = last};
+    }
+}
+
+int64_t gw_launch_rows(const gw_plan *plan, const gw_launch *launch)
+{
+    const gw_bucket *bucket = &plan->bucket;
+    if (launch->loops)
+        return (int64_t)bucket->sequences * bucket->search.beams;
+    if (launch->step->stack == GW_DECODER)
+        return bucket->decoder_tokens;
+    return launch->step->pooled ? bucket->sequences : bucket->tokens;
 }
 
 static void size_results(gw_plan *plan, gw_launch *launch)
 {
     const gw_step *step = launch->step;
     if (!step) {
-        launch->y.bytes = plan->input.words * (int64_t)sizeof(int32_t);
+        launch->y.bytes = launch->loops ? 0 : gw_plan_input_words(plan) * (int64_t)sizeof(int32_t);
         launch->y.last = plan->launch_count - 1;
         return;
     }
-    int64_t rows = step->pooled ? plan->bucket.sequences : plan->bucket.tokens;
-    int64_t bytes = rows * step->width * gw_dtype_size(step->dtype);
+    int64_t rows = gw_launch_rows(plan, launch);
+    int64_t bytes = rows * (step->width + step->padding) * gw_dtype_size(step->dtype);
+    if (launch->loops && step->kind == GW_STEP_ATTENTION)
+        launch->cache = (gw_buffer){.bytes = 2 * bytes * plan->bucket.steps, .last = plan->launch_count - 1};
     if (step->pooled && launch == &plan->launches[plan->launch_count - 1])
         plan->output_bytes = bytes;
     else
         launch->y.bytes = bytes;
     if (step->leaves_moments)
-        launch->moments.bytes =
-            gw_gemm_moment_parts(&launch->call.problem.gemm, launch->call.tactic) * rows * 2 * (int64_t)sizeof(float);
+        launch->moments.bytes = gw_launch_moment_parts(launch) * rows * 2 * (int64_t)sizeof(float);
 }
 
 /* In order, since a GEMM's problem depends on how the writers of its operands divide their moments. */
@@ -90,6 +142,9 @@ static gw_status choose_kernels(gw_plan *plan, gw_error *err)
     for (int32_t i = 0; i < plan->launch_count; i++) {
         gw_launch *launch = &plan->launches[i];
         gw_choice choice;
+        if (!launch->loops && launch->step && launch->step->kind == GW_STEP_CROSS_ATTENTION &&
+            plan->bucket.sequences > 1)
+            return GW_FAIL(err, GW_UNSUPPORTED, "a decoder with cross-attention takes packed tokens of only one input");
         gw_launch_pose(launch, plan, &nowhere);
         GW_TRY(gw_op_choose(launch->op, &plan->graph->device, &launch->call.problem, &choice, err));
         launch->kernel = choice.kernel;
@@ -119,6 +174,9 @@ static void place_buffers(gw_plan *plan)
     gw_buffer *in_use = NULL;
     for (int32_t i = 0; i < plan->launch_count; i++) {
         gw_launch *launch = &plan->launches[i];
+        /* Caches last from turn to turn, so none may lie where the loop has anything else. */
+        for (int32_t owner = i; i == plan->loop_start && owner < plan->launch_count; owner++)
+            plan->arena_bytes = gw_max(plan->arena_bytes, place(&in_use, &plan->launches[owner].cache));
         gw_buffer *const buffers[] = {&launch->y, &launch->moments, &launch->workspace};
         for (size_t b = 0; b < GW_COUNT(buffers); b++)
             plan->arena_bytes = gw_max(plan->arena_bytes, place(&in_use, buffers[b]));
@@ -134,18 +192,21 @@ static void place_buffers(gw_plan *plan)
 static gw_plan *list_launches(const gw_graph *graph, gw_bucket bucket)
 {
     const int32_t last_step = graph->outputs[bucket.output];
-    int32_t *launch_of = gw_alloc((size_t)last_step + 1, sizeof *launch_of);
-    if (!launch_of)
+    places *place_of = gw_alloc((size_t)last_step + 1, sizeof *place_of);
+    if (!place_of)
         return NULL;
-    const int32_t count = number_launches(graph, last_step, launch_of);
+    int32_t loop_start;
+    mark_needed(graph, bucket, last_step, place_of);
+    const int32_t count = number_launches(graph, last_step, place_of, &loop_start);
     gw_plan *plan = gw_alloc(1, sizeof *plan + (size_t)count * sizeof *plan->launches);
     if (plan) {
         plan->graph = graph;
         plan->bucket = bucket;
         plan->launch_count = count;
-        link_launches(plan, last_step, launch_of);
+        plan->loop_start = loop_start;
+        link_launches(plan, last_step, place_of);
     }
-    gw_free(launch_of);
+    gw_free(place_of);
     return plan;
 }
 
@@ -167,8 +228,10 @@ gw_status gw_plan_create(const gw_graph *graph, gw_bucket bucket, gw_plan **out,
 
 void gw_plan_destroy(gw_plan *plan)
 {
-    if (plan)
-        gw_recording_destroy(plan->recording);
+    if (!plan)
+        return;
+    gw_recording_destroy(plan->recording);
+    gw_searcher_destroy(plan->searcher);
     gw_free(plan);
 }
 
@@ -178,11 +241,11 @@ void gw_plan_bind(gw_plan *plan, const gw_plan_memory *memory)
         gw_launch_pose(&plan->launches[i], plan, memory);
 }
 
-gw_status gw_plan_enqueue(const gw_plan *plan, const gw_stream *stream, gw_error *err)
+static gw_status enqueue(const gw_plan *plan, int32_t first, int32_t end, const gw_stream *stream, gw_error *err)
 {
     gw_status status = GW_OK;
     int previous = gw_stream_enter(stream);
-    for (int32_t i = 0; i < plan->launch_count && status == GW_OK; i++) {
+    for (int32_t i = first; i < end && status == GW_OK; i++) {
         const gw_launch *launch = &plan->launches[i];
         status = launch->kernel->run(stream, &launch->call, err);
         if (status != GW_OK)
@@ -190,4 +253,14 @@ gw_status gw_plan_enqueue(const gw_plan *plan, const gw_stream *stream, gw_error
     }
     gw_stream_leave(stream, previous);
     return status;
+}
+
+gw_status gw_plan_enqueue(const gw_plan *plan, const gw_stream *stream, gw_error *err)
+{
+    return enqueue(plan, 0, plan->loop_start, stream, err);
+}
+
+gw_status gw_plan_enqueue_turn(const gw_plan *plan, const gw_stream *stream, gw_error *err)
+{
+    return enqueue(plan, plan->loop_start, plan->launch_count, stream, err);
 }

@@ -1,4 +1,8 @@
-/* A graph's steps for one bucket: the kernel and tactic of each, and where its buffers lie. */
+/* A graph's steps for one bucket: the kernel and tactic of each, and where its buffers lie.
+ *
+ * For a search, the packed launches (the encoder with the keys and values for cross-attention, or the prompts) come
+ * first, and then a loop of the decoder's steps and the search's. The loop reads the packed keys and values where their
+ * GEMMs left them, once an input, so its caches hold only what the beams generate. */
 #pragma once
 
 #include "ops/op.h"
@@ -13,13 +17,15 @@ typedef struct gw_buffer {
 } gw_buffer;
 
 typedef struct gw_launch {
-    const gw_step *step; /* NULL for the copy of the input block */
+    const gw_step *step; /* NULL for the copy of the input block, and for the search */
+    bool loops;          /* it runs in every turn of the search, with a row for each beam */
     const gw_op *op;
     const gw_kernel *kernel;
     gw_call call;
     const struct gw_launch *x, *addend; /* the launches that write its operands */
+    const struct gw_launch *prompt;     /* for attention in the loop: what wrote the prompts' K and V, if anything */
     const gw_constants *upcoming;       /* the next GEMM's */
-    gw_buffer y, moments, workspace;
+    gw_buffer y, moments, workspace, cache;
 } gw_launch;
 
 typedef struct gw_plan_memory {
@@ -30,10 +36,12 @@ typedef struct gw_plan_memory {
 typedef struct gw_plan {
     const gw_graph *graph;
     gw_bucket bucket;
-    gw_input_layout input;
+    gw_input_layout input, decoder_input;
     int64_t arena_bytes;
     int64_t output_bytes; /* of pooled rows, which go straight to mapped memory; rows of tokens stay in the arena */
     gw_recording *recording;
+    gw_searcher *searcher; /* the plan's own; the runner makes it before binding */
+    int32_t loop_start;    /* launch_count, where there is no search */
     int32_t launch_count;
     gw_launch launches[];
 } gw_plan;
@@ -45,11 +53,22 @@ void gw_plan_destroy(gw_plan *plan);
 /* Points every launch at memory of the sizes that the plan asks for. */
 void gw_plan_bind(gw_plan *plan, const gw_plan_memory *memory);
 
-/* Runs a bound plan's kernels one by one. */
+static inline int64_t gw_plan_input_words(const gw_plan *plan)
+{
+    return plan->input.words + plan->decoder_input.words;
+}
+
+int64_t gw_launch_rows(const gw_plan *plan, const gw_launch *launch);
+
+/* Run a bound plan's kernels one by one: those before the loop, and one turn of it. */
 gw_status gw_plan_enqueue(const gw_plan *plan, const gw_stream *stream, gw_error *err);
+gw_status gw_plan_enqueue_turn(const gw_plan *plan, const gw_stream *stream, gw_error *err);
 
 /* Where the last launch leaves the output's rows. */
 void *gw_plan_result(const gw_plan *plan, const gw_plan_memory *memory);
+
+/* For a launch that has its tactic, and leaves row moments. */
+int32_t gw_launch_moment_parts(const gw_launch *launch);
 
 /* Writes a launch's op and problem. Launches before it have their tactics. */
 void gw_launch_pose(gw_launch *launch, const gw_plan *plan, const gw_plan_memory *memory);

@@ -5,7 +5,9 @@
 typedef struct site {
     const gw_plan *plan;
     const gw_plan_memory *memory;
-    const int32_t *words; /* the input block, where kernels read it */
+    const int32_t *blocks[GW_STACKS]; /* of inputs, where kernels read them */
+    const int32_t *words;             /* the block of the launch's own stack */
+    gw_search_state search;
     int64_t rows;
     const int32_t *live_rows;
 } site;
@@ -26,7 +28,18 @@ static gw_matrix result_of(const site *at, const gw_launch *launch)
         return (gw_matrix){0};
     bool is_last = launch == &at->plan->launches[at->plan->launch_count - 1];
     void *data = is_last ? gw_plan_result(at->plan, at->memory) : address(at->memory, &launch->y);
-    return (gw_matrix){data, launch->step->width, launch->step->dtype};
+    return (gw_matrix){data, launch->step->width + launch->step->padding, launch->step->dtype};
+}
+
+int32_t gw_launch_moment_parts(const gw_launch *launch)
+{
+    return launch->step->kind == GW_STEP_GEMM ? gw_gemm_moment_parts(&launch->call.problem.gemm, launch->call.tactic)
+                                              : 1;
+}
+
+static float *moments_left_by(const site *at, const gw_launch *launch)
+{
+    return launch->step->leaves_moments ? address(at->memory, &launch->moments) : NULL;
 }
 
 static gw_row_moments moments_of(const site *at, const gw_launch *writer, const gw_norm_weights *norm)
@@ -34,8 +47,9 @@ static gw_row_moments moments_of(const site *at, const gw_launch *writer, const 
     if (!norm)
         return (gw_row_moments){0};
     return (gw_row_moments){.sums = address(at->memory, &writer->moments),
-                            .parts = gw_gemm_moment_parts(&writer->call.problem.gemm, writer->call.tactic),
-                            .epsilon = norm->epsilon};
+                            .parts = gw_launch_moment_parts(writer),
+                            .epsilon = norm->epsilon,
+                            .about_zero = norm->rms};
 }
 
 static gw_norm_constants norm_of(const gw_step *step)
@@ -53,10 +67,15 @@ static gw_embedding_problem embedding(const site *at, const gw_launch *launch)
                                     .live_rows = at->live_rows,
                                     .lookups = step->lookup_count,
                                     .norm = norm_of(step),
-                                    .y = result_of(at, launch)};
+                                    .y = result_of(at, launch),
+                                    .y_moments = moments_left_by(at, launch)};
+    const gw_input_layout *layout = step->stack == GW_DECODER ? &at->plan->decoder_input : &at->plan->input;
     for (int i = 0; i < step->lookup_count; i++) {
+        const gw_index index = step->lookups[i]->index;
+        const int32_t *searched = index == GW_TOKEN_IDS ? at->search.tokens : at->search.positions;
+        problem.scales[i] = step->lookups[i]->scale;
         problem.tables[i] = step->constants.tables[i];
-        problem.indices[i] = at->words + at->plan->input.indices[step->lookups[i]->index];
+        problem.indices[i] = launch->loops ? searched : at->words + layout->indices[index];
     }
     return problem;
 }
@@ -79,29 +98,79 @@ static gw_gemm_problem gemm(const site *at, const gw_launch *launch)
                              .x_moments = moments_of(at, launch->x, step->x_norm),
                              .residual_moments = moments_of(at, launch->addend, step->addend_norm),
                              .residual_gain = step->constants.gain,
-                             .y_moments = step->leaves_moments ? address(at->memory, &launch->moments) : NULL,
+                             .y_moments = moments_left_by(at, launch),
                              .upcoming = launch->upcoming ? launch->upcoming->start : NULL,
                              .upcoming_bytes = launch->upcoming ? launch->upcoming->bytes : 0};
 }
 
+/* One of the tensors, each as wide as the attention's result, that lie side by side in a matrix. */
+static gw_heads heads_in(gw_matrix matrix, int64_t part, const gw_step *attention)
+{
+    return (gw_heads){gw_matrix_at(matrix, 0, part * attention->width), matrix.stride,
+                      attention->width / attention->node->attention.heads};
+}
+
+static gw_relative_bias bias_of(const gw_step *attention)
+{
+    return (gw_relative_bias){attention->constants.bias, (int32_t)(attention->node->attention.bias.columns / 2)};
+}
+
 static gw_attention_problem attention(const site *at, const gw_launch *launch)
 {
-    const gw_attention_node *node = &launch->step->node->attention;
-    const gw_matrix qkv = {address(at->memory, &launch->x->y), launch->x->step->width, launch->x->step->dtype};
-    const gw_matrix out = result_of(at, launch);
-    const int64_t width = launch->step->width, head_size = width / node->heads;
+    const gw_step *step = launch->step;
+    const gw_attention_spec *node = &step->node->attention;
+    const gw_matrix qkv = result_of(at, launch->x), out = result_of(at, launch);
     return (gw_attention_problem){.sequences = at->plan->bucket.sequences,
                                   .tokens = at->rows,
                                   .offsets = at->words + GW_WORD_OFFSETS,
                                   .heads = node->heads,
-                                  .head_size = (int32_t)head_size,
+                                  .head_size = (int32_t)(step->width / node->heads),
                                   .dtype = out.dtype,
-                                  .q = {gw_matrix_at(qkv, 0, 0), qkv.stride, head_size},
-                                  .k = {gw_matrix_at(qkv, 0, width), qkv.stride, head_size},
-                                  .v = {gw_matrix_at(qkv, 0, 2 * width), qkv.stride, head_size},
-                                  .out = {out.data, out.stride, head_size},
+                                  .q = heads_in(qkv, 0, step),
+                                  .k = heads_in(qkv, 1, step),
+                                  .v = heads_in(qkv, 2, step),
+                                  .out = heads_in(out, 0, step),
                                   .scale = node->scale,
-                                  .causal = node->causal};
+                                  .causal = node->causal,
+                                  .bias = bias_of(step)};
+}
+
+/* Outside the loop there is one input, and its tokens stand for the beams. */
+static gw_beam_attention_problem beam_attention(const site *at, const gw_launch *launch)
+{
+    const gw_step *step = launch->step;
+    const gw_bucket *bucket = &at->plan->bucket;
+    const bool crosses = step->kind == GW_STEP_CROSS_ATTENTION;
+    const gw_matrix x = result_of(at, launch->x);
+    /* Prompts of one token leave no keys to share, so any address serves. */
+    const gw_matrix shared = result_of(at, crosses ? launch->addend : launch->prompt ? launch->prompt : launch->x);
+    gw_beam_attention_problem problem = {.inputs = bucket->sequences,
+                                         .beams = at->rows / bucket->sequences,
+                                         .tokens = crosses ? bucket->tokens : gw_max(bucket->decoder_tokens, 1),
+                                         .offsets = at->blocks[crosses ? GW_ENCODER : GW_DECODER] + GW_WORD_OFFSETS,
+                                         .done = launch->loops ? at->search.done : NULL,
+                                         .settled_past = launch->loops,
+                                         .heads = step->node->attention.heads,
+                                         .head_size = (int32_t)(step->width / step->node->attention.heads),
+                                         .dtype = x.dtype,
+                                         .q = heads_in(x, 0, step),
+                                         .k = heads_in(shared, crosses ? 0 : 1, step),
+                                         .v = heads_in(shared, crosses ? 1 : 2, step),
+                                         .out = heads_in(result_of(at, launch), 0, step),
+                                         .scale = step->node->attention.scale,
+                                         .bias = bias_of(step)};
+    if (crosses)
+        return problem;
+    const gw_matrix cache = {address(at->memory, &launch->cache), 2 * step->width, x.dtype};
+    problem.cache = (gw_beam_cache){.lengths = at->search.lengths,
+                                    .slots = at->search.slots,
+                                    .slots_stride = bucket->search.length,
+                                    .capacity = bucket->steps,
+                                    .k = heads_in(cache, 0, step),
+                                    .v = heads_in(cache, 1, step),
+                                    .new_k = heads_in(x, 1, step),
+                                    .new_v = heads_in(x, 2, step)};
+    return problem;
 }
 
 static gw_norm_problem norm(const site *at, const gw_launch *launch)
@@ -114,7 +183,9 @@ static gw_norm_problem norm(const site *at, const gw_launch *launch)
                              .live_rows = at->live_rows,
                              .x = result_of(at, launch->x),
                              .y = result_of(at, launch),
-                             .kind = step->norm ? GW_LAYER_NORM : GW_UNIT_LENGTH,
+                             .kind = !step->norm       ? GW_UNIT_LENGTH
+                                     : step->norm->rms ? GW_RMS_NORM
+                                                       : GW_LAYER_NORM,
                              .norm = step->norm ? norm_of(step) : unit_length};
 }
 
@@ -141,35 +212,71 @@ static gw_elementwise_problem elementwise(const site *at, const gw_launch *launc
                                     .x = result_of(at, launch->x),
                                     .addend = result_of(at, launch->addend),
                                     .y = result_of(at, launch),
-                                    .activation = launch->step->activation};
+                                    .activation = launch->step->activation,
+                                    .gated = launch->step->gated};
 }
 
 /* A kernel, because a memcpy node would keep the next kernel from overlapping it. */
 static gw_elementwise_problem input_copy(const gw_plan *plan, const gw_plan_memory *memory)
 {
-    const int64_t words = plan->input.words;
+    const int64_t words = gw_plan_input_words(plan);
     return (gw_elementwise_problem){.rows = 1,
                                     .width = words,
                                     .x = {memory->input, words, GW_F32},
                                     .y = {address(memory, &plan->launches[0].y), words, GW_F32}};
 }
 
+static gw_search_problem search(const site *at, const gw_launch *launch)
+{
+    const gw_matrix logits = result_of(at, launch->x);
+    return (gw_search_problem){.state = at->search, .logits = logits.data, .logits_stride = logits.stride};
+}
+
+/* Until the plan has its searcher, only the shape is real. */
+static gw_search_state search_state_of(const gw_plan *plan)
+{
+    if (plan->searcher)
+        return *gw_searcher_state(plan->searcher);
+    void *nowhere = gw_placeholder();
+    return (gw_search_state){.shape = plan->bucket.search,
+                             .tokens = nowhere,
+                             .positions = nowhere,
+                             .lengths = nowhere,
+                             .done = nowhere,
+                             .counts = nowhere,
+                             .slots = nowhere};
+}
+
+static site site_of(const gw_launch *launch, const gw_plan *plan, const gw_plan_memory *memory)
+{
+    const int32_t *words = gw_graph_copies(plan->graph) ? address(memory, &plan->launches[0].y) : memory->input;
+    site at = {
+        .plan = plan, .memory = memory, .blocks = {words, words + plan->input.words}, .search = search_state_of(plan)};
+    if (!launch->step)
+        return at;
+    at.words = at.blocks[launch->step->stack];
+    at.rows = gw_launch_rows(plan, launch);
+    /* A bucket of one or two inputs is always full, which spares every kernel of the loop a load. */
+    if (launch->loops)
+        at.live_rows = plan->bucket.sequences > 2 ? at.words + GW_WORD_BEAMS : NULL;
+    else
+        at.live_rows = at.words + (launch->step->pooled ? GW_WORD_SEQUENCES : GW_WORD_TOKENS);
+    return at;
+}
+
 void gw_launch_pose(gw_launch *launch, const gw_plan *plan, const gw_plan_memory *memory)
 {
-    const int32_t *words = plan->launches[0].step ? memory->input : address(memory, &plan->launches[0].y);
-    const bool pooled = launch->step && launch->step->pooled;
-    const site at = {.plan = plan,
-                     .memory = memory,
-                     .words = words,
-                     .rows = pooled ? plan->bucket.sequences : plan->bucket.tokens,
-                     .live_rows = words + (pooled ? GW_WORD_SEQUENCES : GW_WORD_TOKENS)};
+    const site at = site_of(launch, plan, memory);
     gw_problem *problem = &launch->call.problem;
     launch->call.workspace = launch->workspace.bytes ? address(memory, &launch->workspace) : NULL;
     const gw_step_kind kind = launch->step ? launch->step->kind : GW_STEP_NONE;
     switch (kind) {
     case GW_STEP_NONE:
-        launch->op = &gw_elementwise_op;
-        problem->elementwise = input_copy(plan, memory);
+        launch->op = launch->loops ? &gw_search_op : &gw_elementwise_op;
+        if (launch->loops)
+            problem->search = search(&at, launch);
+        else
+            problem->elementwise = input_copy(plan, memory);
         break;
     case GW_STEP_EMBEDDING:
         launch->op = &gw_embedding_op;
@@ -180,8 +287,12 @@ void gw_launch_pose(gw_launch *launch, const gw_plan *plan, const gw_plan_memory
         problem->gemm = gemm(&at, launch);
         break;
     case GW_STEP_ATTENTION:
-        launch->op = &gw_attention_op;
-        problem->attention = attention(&at, launch);
+    case GW_STEP_CROSS_ATTENTION:
+        launch->op = launch->loops || kind == GW_STEP_CROSS_ATTENTION ? &gw_beam_attention_op : &gw_attention_op;
+        if (launch->op == &gw_attention_op)
+            problem->attention = attention(&at, launch);
+        else
+            problem->beam_attention = beam_attention(&at, launch);
         break;
     case GW_STEP_NORM:
         launch->op = &gw_norm_op;

@@ -2,19 +2,31 @@
  * plans, one for each bucket of sizes that it has met. One thread at a time may use it. */
 #pragma once
 
+#include "ops/searcher.h"
 #include "plan/graph.h"
 
 #include <godwit/model.h>
 
 typedef struct gw_runner gw_runner;
 
-/* In host memory. The caller has checked every index against its table, and no sequence is empty. */
+/* In host memory. The caller has checked every index against its table, and no sequence is empty unless there is a
+ * decoder. */
 typedef struct gw_batch {
     int32_t sequences;
     const int32_t *offsets;             /* [sequences + 1], from 0 */
     const int32_t *indices[GW_INDICES]; /* each [offsets[sequences]]; NULL: zeros */
     int32_t prompt_tokens;              /* what pooling with skip_prompt leaves out */
+    const struct gw_batch *decoder;     /* for GW_NEXT_TOKEN_LOGITS, the decoder's tokens of the same sequences */
 } gw_batch;
+
+typedef struct gw_generation {
+    gw_batch batch; /* its decoder has each prompt but for the last token, with which the search begins */
+    gw_search_batch search;
+    int32_t length, steps; /* the most that any input can reach, with its prompt and without */
+    /* For a watched search: called now and then while it runs, and once more when it has ended. */
+    void (*watch)(void *context, gw_searcher *searcher);
+    void *context;
+} gw_generation;
 
 gw_status gw_runner_create(const gw_graph *graph, gw_runner **out, gw_error *err);
 void gw_runner_destroy(gw_runner *runner);
@@ -26,9 +38,13 @@ gw_status gw_runner_start(gw_runner *runner, gw_output output, const gw_batch *b
 /* Waits for the started batch, and writes its output's rows to host memory, contiguous. NULL discards them. */
 gw_status gw_runner_collect(gw_runner *runner, float *out, gw_error *err);
 
+/* Runs a search to its end. *out holds the results until the runner's next call. */
+gw_status gw_runner_generate(gw_runner *runner, const gw_generation *generation, gw_searcher **out, gw_error *err);
+
 int64_t gw_runner_plans_built(const gw_runner *runner);
 int64_t gw_runner_activation_bytes(const gw_runner *runner);
 
-/* Reports every row of every step's kernel table for a batch of this size. Runs nothing. */
+/* Reports every row of every step's kernel table for a batch of this size; for GW_NEXT_TOKEN_LOGITS, those of a
+ * greedy search. Runs nothing. */
 gw_status gw_graph_explain(const gw_graph *graph, gw_output output, int64_t sequences, int64_t tokens,
                            gw_kernel_report_fn report, void *user, gw_error *err);

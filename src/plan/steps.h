@@ -4,6 +4,7 @@
  * has the number of the last node that it took in. */
 #pragma once
 
+#include "base/memory.h"
 #include "plan/graph.h"
 
 /* Of everything that plan/ places in device memory. */
@@ -15,7 +16,9 @@ typedef enum gw_node_kind {
     GW_NODE_LAYER_NORM,
     GW_NODE_LINEAR,
     GW_NODE_ACTIVATE,
+    GW_NODE_GATE,
     GW_NODE_ATTENTION,
+    GW_NODE_CROSS_ATTENTION, /* its addend holds the keys and values */
     GW_NODE_POOL,
     GW_NODE_UNIT_LENGTH
 } gw_node_kind;
@@ -23,13 +26,8 @@ typedef enum gw_node_kind {
 typedef struct gw_lookup_node {
     gw_tensor table;
     gw_index index;
-} gw_lookup_node;
-
-typedef struct gw_attention_node {
-    int32_t heads;
     float scale;
-    bool causal;
-} gw_attention_node;
+} gw_lookup_node;
 
 typedef struct gw_pool_node {
     gw_pooling modes[GW_POOLINGS];
@@ -43,12 +41,13 @@ typedef struct gw_node {
     int32_t readers; /* outputs, and nodes that an output needs */
     int64_t width;
     bool pooled; /* a row for each sequence */
+    gw_stack stack;
     union {
         gw_lookup_node lookup;
         gw_norm_weights norm;
         gw_linear_weights linear;
         gw_activation activation;
-        gw_attention_node attention;
+        gw_attention_spec attention;
         gw_pool_node pool;
     };
 } gw_node;
@@ -58,6 +57,7 @@ typedef enum gw_step_kind {
     GW_STEP_EMBEDDING,
     GW_STEP_GEMM,
     GW_STEP_ATTENTION,
+    GW_STEP_CROSS_ATTENTION,
     GW_STEP_NORM,
     GW_STEP_POOL,
     GW_STEP_ELEMENTWISE
@@ -70,7 +70,8 @@ typedef struct gw_constants {
     gw_matrix tables[GW_MAX_LOOKUPS];
     gw_matrix weights;
     gw_weight_layout layout;
-    float *bias, *gain, *shift; /* a GEMM's gain is that of its addend's norm */
+    float *bias, *gain, *shift; /* a GEMM's gain is that of its addend's norm; attention's bias is relative */
+    bool shared_tables[GW_MAX_LOOKUPS], shared_weights; /* an earlier step holds them */
 } gw_constants;
 
 typedef struct gw_step {
@@ -79,12 +80,15 @@ typedef struct gw_step {
     int64_t width;
     gw_dtype dtype;
     bool pooled;
+    gw_stack stack;
+    int32_t padding; /* elements after each row of the result */
 
     const gw_node *node; /* the one that began the step */
     const gw_lookup_node *lookups[GW_MAX_LOOKUPS];
     int32_t lookup_count;
     const gw_norm_weights *norm; /* a layer norm of the result; a norm step without one gives unit length */
     gw_activation activation;
+    bool gated;
 
     const gw_norm_weights *x_norm, *addend_norm; /* layer norms of a GEMM's operands, folded into it */
     bool leaves_moments;                         /* for the GEMMs that fold a norm of this one's result */
@@ -103,6 +107,7 @@ struct gw_graph {
     gw_status status; /* the first failure of recording */
     gw_error failure;
 
+    gw_arena tensors; /* those that the model computed */
     gw_node *nodes;
     size_t node_capacity;
     int32_t node_count;

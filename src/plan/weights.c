@@ -24,6 +24,17 @@ static void *claim(cursor *at, size_t bytes)
     return address;
 }
 
+/* Where one of the steps before `reader` holds this table; absent if none does. */
+static gw_matrix find_table(const gw_graph *graph, const gw_step *reader, const gw_tensor *table)
+{
+    for (const gw_step *step = graph->steps; step < reader; step++)
+        for (int i = 0; i < step->lookup_count; i++)
+            if (step->lookups[i]->table.data == table->data && step->lookups[i]->table.rows == table->rows &&
+                step->width == table->columns)
+                return step->constants.tables[i];
+    return (gw_matrix){0};
+}
+
 static gw_matrix place_table(const gw_graph *graph, const gw_tensor *table, cursor *at)
 {
     int64_t elements = table->rows * table->columns;
@@ -40,7 +51,39 @@ static bool needs_bias(const gw_step *gemm)
     for (int part = 0; part < linear->parts; part++)
         if (linear->bias[part].data)
             return true;
-    return gemm->x_norm || gemm->addend_norm;
+    return (gemm->x_norm && !gemm->x_norm->rms) || (gemm->addend_norm && !gemm->addend_norm->rms);
+}
+
+/* A CPU's lookups read the file, so there the layer's own copy is the only one in memory. */
+static gw_matrix find_tied_weights(const gw_graph *graph, const gw_step *gemm)
+{
+    const gw_linear_weights *linear = &gemm->node->linear;
+    bool may_be_tied = gw_graph_copies(graph) && gemm == &graph->steps[graph->outputs[GW_NEXT_TOKEN_LOGITS]] &&
+                       linear->parts == 1 && linear->scale == 0 && !linear->weight[0].transposed;
+    return may_be_tied ? find_table(graph, gemm, &linear->weight[0]) : (gw_matrix){0};
+}
+
+static void place_gemm(const gw_graph *graph, gw_step *step, cursor *at)
+{
+    gw_constants *constants = &step->constants;
+    const gw_step *x = &graph->steps[step->x];
+    constants->layout = graph->mimics_gpu ? GW_WEIGHT_ROWS : gw_gemm_weight_layout(&graph->device, x->dtype);
+    constants->weights = find_tied_weights(graph, step);
+    constants->shared_weights = constants->weights.data != NULL;
+    if (!constants->shared_weights) {
+        size_t bytes = gw_gemm_weight_bytes(constants->layout, x->dtype, step->width, x->width);
+        constants->weights = (gw_matrix){claim(at, bytes), x->width, x->dtype};
+    }
+    constants->bias = needs_bias(step) ? claim(at, (size_t)step->width * sizeof(float)) : NULL;
+}
+
+/* Its heads one after another; empty where the step has none. */
+static gw_tensor relative_bias_of(const gw_step *step)
+{
+    if (step->kind != GW_STEP_ATTENTION)
+        return (gw_tensor){0};
+    const gw_tensor *bias = &step->node->attention.bias;
+    return (gw_tensor){.data = bias->data, .rows = 1, .columns = bias->rows * bias->columns, .dtype = bias->dtype};
 }
 
 static void place_step(const gw_graph *graph, gw_step *step, cursor *at)
@@ -48,17 +91,18 @@ static void place_step(const gw_graph *graph, gw_step *step, cursor *at)
     gw_constants *constants = &step->constants;
     size_t vector_bytes = (size_t)step->width * sizeof(float), used_before = at->used;
     constants->start = claim(at, 0);
-    for (int i = 0; i < step->lookup_count; i++)
-        constants->tables[i] = place_table(graph, &step->lookups[i]->table, at);
-    if (step->kind == GW_STEP_GEMM) {
-        int64_t k = graph->steps[step->x].width;
-        constants->layout = graph->mimics_gpu ? GW_WEIGHT_ROWS : gw_gemm_weight_layout(&graph->device, step->dtype);
-        size_t bytes = gw_gemm_weight_bytes(constants->layout, step->dtype, step->width, k);
-        constants->weights = (gw_matrix){claim(at, bytes), k, step->dtype};
-        constants->bias = needs_bias(step) ? claim(at, vector_bytes) : NULL;
+    for (int i = 0; i < step->lookup_count; i++) {
+        const gw_matrix held = find_table(graph, step, &step->lookups[i]->table);
+        constants->shared_tables[i] = held.data != NULL;
+        constants->tables[i] = held.data ? held : place_table(graph, &step->lookups[i]->table, at);
     }
+    if (step->kind == GW_STEP_GEMM)
+        place_gemm(graph, step, at);
+    const gw_tensor relative_bias = relative_bias_of(step);
+    if (relative_bias.data)
+        constants->bias = claim(at, (size_t)relative_bias.columns * sizeof(float));
     constants->gain = step->norm || step->addend_norm ? claim(at, vector_bytes) : NULL;
-    constants->shift = step->norm ? claim(at, vector_bytes) : NULL;
+    constants->shift = step->norm && !step->norm->rms ? claim(at, vector_bytes) : NULL;
     constants->bytes = at->used - used_before;
 }
 
@@ -76,6 +120,8 @@ static gw_status load_step(const gw_graph *graph, const gw_step *step, gw_loader
 {
     const gw_constants *constants = &step->constants;
     for (int i = 0; i < GW_MAX_LOOKUPS && step->lookups[i] && gw_graph_copies(graph); i++) {
+        if (constants->shared_tables[i])
+            continue;
         gw_matrix_recipe table = {.source = &(gw_linear_weights){.parts = 1, .weight = {step->lookups[i]->table}},
                                   .weights = constants->tables[i],
                                   .layout = GW_WEIGHT_ROWS};
@@ -84,19 +130,21 @@ static gw_status load_step(const gw_graph *graph, const gw_step *step, gw_loader
     if (step->kind == GW_STEP_GEMM) {
         gw_matrix_recipe linear = {.source = &step->node->linear,
                                    .x_norm = step->x_norm,
-                                   .extra_bias = step->addend_norm ? &step->addend_norm->shift : NULL,
-                                   .weights = constants->weights,
+                                   .extra_bias =
+                                       step->addend_norm && !step->addend_norm->rms ? &step->addend_norm->shift : NULL,
+                                   .weights = constants->shared_weights ? (gw_matrix){0} : constants->weights,
                                    .layout = constants->layout,
                                    .bias = constants->bias};
         GW_TRY(gw_load_matrix(loader, &linear, err));
     }
     if (step->addend_norm)
         GW_TRY(gw_load_vector(loader, constants->gain, &step->addend_norm->gain, err));
-    if (step->norm) {
+    if (step->norm)
         GW_TRY(gw_load_vector(loader, constants->gain, &step->norm->gain, err));
+    if (step->norm && !step->norm->rms)
         GW_TRY(gw_load_vector(loader, constants->shift, &step->norm->shift, err));
-    }
-    return GW_OK;
+    const gw_tensor relative_bias = relative_bias_of(step);
+    return relative_bias.data ? gw_load_vector(loader, constants->bias, &relative_bias, err) : GW_OK;
 }
 
 gw_status gw_graph_load_weights(gw_graph *graph, int threads, gw_error *err)

@@ -216,7 +216,7 @@ GW_INLINE float gw_sampling_exponential(float score, float highest, float temper
 /* The parts of the `total` below. */
 GW_INLINE uint64_t gw_sampling_mass(float score, float highest, float temperature)
 {
-    return (uint64_t)(gw_sampling_exponential(score, highest, temperature) * 0x1p32f + 0.5f);
+    return (uint64_t)rintf(gw_sampling_exponential(score, highest, temperature) * 0x1p32f);
 }
 
 GW_INLINE gw_weighing gw_weighing_for_top_k(int32_t top_k, float floor)
@@ -236,7 +236,7 @@ GW_INLINE uint32_t gw_weight(const gw_weighing *weighing, float score, float tem
 {
     if (!weighing->by_probability)
         return 1;
-    return (uint32_t)(gw_sampling_exponential(score, weighing->highest, temperature) * weighing->scale + 0.5f);
+    return (uint32_t)rintf(gw_sampling_exponential(score, weighing->highest, temperature) * weighing->scale);
 }
 
 /* The finaliser of SplitMix64. */

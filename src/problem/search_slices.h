@@ -11,7 +11,7 @@ typedef struct gw_slice_softmax {
 
 /* A token and its logit or score, as one number that is larger for the better one: gw_ordered() above, and the token's
  * complement below. With 0 above, it is none. */
-typedef uint64_t gw_ranked_token;
+typedef unsigned long long gw_ranked_token;
 
 typedef struct gw_search_workspace {
     gw_slice_softmax *softmax; /* [rows, GW_SLICES] */

@@ -10,32 +10,15 @@ typedef struct sink {
     size_t graph_width; /* that the model computes */
 } sink;
 
-static bool all_finite(const float *values, size_t count)
-{
-    /* An exponent of all ones carries into the sign bit. Unlike isfinite(), this vectorises. */
-    const uint32_t exponent = 0x7F800000U;
-    const uint32_t exponent_one = 0x00800000U;
-    uint32_t carries = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t bits;
-        memcpy(&bits, &values[i], sizeof bits);
-        carries |= (bits & exponent) + exponent_one;
-    }
-    return carries >> 31U == 0;
-}
-
 static gw_status check_results(const gw_job *job, const gw_packed *packed, const sink *results, gw_error *err)
 {
     const float *rows = results->next;
     for (size_t i = packed->first_input; i < packed->first_input + (size_t)packed->batch.sequences; i++) {
         size_t count = results->width * (job->output == GW_HIDDEN_STATES ? job->request.inputs[i].id_count : 1);
-        if (!all_finite(rows, count)) {
-            bool narrow = job->model->dtype == GW_F16;
-            gw_error_set(err, "its result is not finite in %s; %s", gw_dtype_name(job->model->dtype),
-                         narrow ? "the model may pass that type's range, so load it as bf16 or fp32"
-                                : "the model's weights may be damaged");
+        gw_status status = gw_check_finite(job->model, rows, count, err);
+        if (status != GW_OK) {
             gw_job_blame(job, i, err);
-            return narrow ? GW_UNSUPPORTED : GW_BAD_FILE;
+            return status;
         }
         rows += count;
     }
@@ -98,11 +81,17 @@ static gw_status check_capacity(const gw_job *job, const sink *results, size_t c
     if (job->output == GW_HIDDEN_STATES && !results->next && capacity == 0)
         return GW_OK;
     size_t rows = job->output == GW_HIDDEN_STATES ? (size_t)job->id_count : job->request.count;
-    size_t room = results->next ? capacity : 0;
-    if (rows > room / results->width)
-        return GW_FAIL(err, GW_INVALID, "the output has room for %zu floats, and the result is %zu rows of %zu", room,
-                       rows, results->width);
-    return GW_OK;
+    return gw_check_room(results->next ? capacity : 0, rows, results->width, err);
+}
+
+/* An encoder-decoder has hidden states, and no other output of an encoder's. */
+static gw_status check_encoder(const gw_model *model, gw_output output, gw_error *err)
+{
+    if (!model->architecture.generates || gw_graph_output_width(model->graph, output) > 0)
+        return GW_OK;
+    return GW_FAIL(err, GW_INVALID, "%s is a %s model, which generates text, and has no %s", model->dir,
+                   model->architecture.family->model_type,
+                   output == GW_HIDDEN_STATES ? "encoder" : "embeddings or classification head");
 }
 
 static gw_status check_head(const gw_model *model, bool reranking, gw_error *err)
@@ -121,11 +110,11 @@ static gw_status check_head(const gw_model *model, bool reranking, gw_error *err
 static gw_status run(gw_session *session, gw_output output, const gw_input *query, const gw_request *request,
                      sink results, size_t capacity, gw_error *err)
 {
-    if (!session || !request)
-        return GW_FAIL(err, GW_INVALID, "the %s is NULL", session ? "request" : "session");
-    if (session->running)
-        return GW_FAIL(err, GW_INVALID, "the session is in the middle of another call; use a second session");
+    GW_TRY(gw_session_check_idle(session, err));
+    if (!request)
+        return GW_FAIL(err, GW_INVALID, "the request is NULL");
     const gw_model *model = session->model;
+    GW_TRY(check_encoder(model, output, err));
     if (output == GW_LOGITS)
         GW_TRY(check_head(model, query != NULL, err));
     gw_job job;

@@ -160,3 +160,36 @@ gw_status gw_job_prepare(const gw_model *model, gw_output output, const gw_input
     }
     return GW_OK;
 }
+
+gw_status gw_check_room(size_t capacity, size_t rows, size_t width, gw_error *err)
+{
+    if (rows > capacity / width)
+        return GW_FAIL(err, GW_INVALID, "the output has room for %zu floats, and the result is %zu rows of %zu",
+                       capacity, rows, width);
+    return GW_OK;
+}
+
+static bool all_finite(const float *values, size_t count)
+{
+    /* An exponent of all ones carries into the sign bit. Unlike isfinite(), this vectorises. */
+    const uint32_t exponent = 0x7F800000U;
+    const uint32_t exponent_one = 0x00800000U;
+    uint32_t carries = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        carries |= (bits & exponent) + exponent_one;
+    }
+    return carries >> 31U == 0;
+}
+
+gw_status gw_check_finite(const gw_model *model, const float *results, size_t count, gw_error *err)
+{
+    if (all_finite(results, count))
+        return GW_OK;
+    bool narrow = model->dtype == GW_F16;
+    return GW_FAIL(err, narrow ? GW_UNSUPPORTED : GW_BAD_FILE, "its result is not finite in %s; %s",
+                   gw_dtype_name(model->dtype),
+                   narrow ? "the model may pass that type's range, so load it as bf16 or fp32"
+                          : "the model's weights may be damaged");
+}

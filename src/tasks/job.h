@@ -27,5 +27,8 @@ int64_t gw_job_joined_length(const gw_job *job, const gw_input *input);
 /* Whether every id has a row in the model's tables. `type_ids` may be NULL. */
 gw_status gw_check_ids(const gw_model *model, const int32_t *ids, const int32_t *type_ids, size_t count, gw_error *err);
 
+gw_status gw_check_room(size_t capacity, size_t rows, size_t width, gw_error *err);
+gw_status gw_check_finite(const gw_model *model, const float *results, size_t count, gw_error *err);
+
 /* Puts "input 3" or "document 3" before the reason. */
 void gw_job_blame(const gw_job *job, size_t index, gw_error *err);

@@ -1,6 +1,7 @@
 #include "tasks/model.h"
 
 #include "formats/file.h"
+#include "formats/generation.h"
 #include "models/sentence.h"
 #include "plan/runner.h"
 #include "text/tokenizer.h"
@@ -85,7 +86,12 @@ static gw_status record_outputs(gw_model *model, const gw_network *network, gw_e
 {
     const gw_recipe *recipe = &model->recipe;
     gw_graph *graph = model->graph;
-    gw_graph_set_output(graph, GW_HIDDEN_STATES, network->hidden_states);
+    if (!model->architecture.generates || model->architecture.encoder_layers)
+        gw_graph_set_output(graph, GW_HIDDEN_STATES, network->hidden_states);
+    if (model->architecture.generates) {
+        gw_graph_set_output(graph, GW_NEXT_TOKEN_LOGITS, network->next_token_logits);
+        return GW_OK;
+    }
     if (recipe->pooling_count) {
         gw_value result;
         GW_TRY(gw_record_recipe(graph, recipe, network->hidden_states, model->architecture.width, &result,
@@ -106,7 +112,8 @@ static gw_status build_graph(gw_model *model, gw_error *err)
 {
     /* A model trained in bf16 may pass the range of fp16. */
     if (model->dtype == GW_DTYPE_AUTO)
-        model->dtype = gw_checkpoint_dtype(model->checkpoint) == GW_BF16 ? GW_BF16 : GW_F16;
+        model->dtype =
+            model->architecture.prefers_bf16 || gw_checkpoint_dtype(model->checkpoint) == GW_BF16 ? GW_BF16 : GW_F16;
     GW_TRY(gw_graph_create(&model->device, model->dtype, &model->graph, err));
 
     gw_architecture *architecture = &model->architecture;
@@ -139,6 +146,8 @@ static gw_status load(gw_model *model, const char *dir, const gw_model_desc *des
         return GW_OUT_OF_MEMORY(err);
     GW_TRY(gw_recipe_read(dir, &model->recipe, err));
     GW_TRY(gw_architecture_read(model->recipe.transformer_dir, &model->architecture, err));
+    if (model->architecture.generates)
+        GW_TRY(gw_generation_read(model->recipe.transformer_dir, &model->generation, err));
     GW_TRY(gw_checkpoint_open(model->recipe.transformer_dir, &model->checkpoint, err));
     GW_TRY(open_tokenizer(model, err));
     return build_graph(model, err);
@@ -169,6 +178,7 @@ void gw_model_close(gw_model *model)
         return;
     if (model->graph)
         gw_graph_destroy(model->graph);
+    gw_generation_options_destroy(model->generation);
     gw_tokenizer_close(model->tokenizer);
     gw_checkpoint_close(model->checkpoint);
     gw_architecture_release(&model->architecture);
@@ -198,6 +208,8 @@ void gw_model_describe(const gw_model *model, gw_model_info *info)
         /* The softmax of one logit is always 1, so transformers takes its sigmoid. */
         .multi_label = architecture->labels == 1 || (architecture->labels > 1 && architecture->multi_label),
         .threads = model->threads,
+        .generates = architecture->generates,
+        .encoder_layers = architecture->encoder_layers,
     };
     gw_desc_write(info, info->size, &ours, sizeof ours);
 }
@@ -221,5 +233,7 @@ gw_status gw_model_explain(const gw_model *model, int64_t sequences, int64_t tok
         return GW_FAIL(err, GW_INVALID, "%" PRId64 " sequences with %" PRId64 " tokens in all are not a possible batch",
                        sequences, tokens);
     gw_output output = model->architecture.labels ? GW_LOGITS : GW_EMBEDDINGS;
+    if (model->architecture.generates)
+        output = GW_NEXT_TOKEN_LOGITS;
     return gw_graph_explain(model->graph, output, sequences, tokens, report, user, err);
 }

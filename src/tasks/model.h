@@ -4,6 +4,7 @@
 #include "formats/recipe.h"
 #include "models/family.h"
 
+#include <godwit/generate.h>
 #include <godwit/model.h>
 
 /* How two lists of ids, each with its special tokens, become a pair: the second loses its first token. */
@@ -24,8 +25,9 @@ struct gw_model {
     gw_checkpoint *checkpoint;
     gw_graph *graph;
     int64_t parameters;
-    int32_t embedding_size; /* after truncate_dim */
-    gw_error no_head;       /* why there are no logits, where there are none */
+    int32_t embedding_size;            /* after truncate_dim */
+    gw_error no_head;                  /* why there are no logits, where there are none */
+    gw_generation_options *generation; /* the folder's, for a model that generates */
 
     gw_tokenizer *tokenizer; /* may be NULL */
     gw_tokenizer_usage usage;

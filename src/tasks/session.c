@@ -50,6 +50,15 @@ void gw_session_destroy(gw_session *session)
     gw_free(session);
 }
 
+gw_status gw_session_check_idle(const gw_session *session, gw_error *err)
+{
+    if (!session)
+        return GW_FAIL(err, GW_INVALID, "the session is NULL");
+    if (session->running)
+        return GW_FAIL(err, GW_INVALID, "the session is in the middle of another call; use a second session");
+    return GW_OK;
+}
+
 void gw_session_describe(const gw_session *session, gw_session_stats *stats)
 {
     if (!session || !stats)

@@ -11,3 +11,6 @@ struct gw_session {
     bool running; /* so that a callback cannot start a second call */
     gw_session_stats stats;
 };
+
+/* Fails for NULL, and during another call. */
+gw_status gw_session_check_idle(const gw_session *session, gw_error *err);

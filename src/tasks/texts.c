@@ -202,3 +202,15 @@ gw_status gw_texts_get(gw_texts *texts, size_t index, gw_encoded *out, gw_error 
                         .truncated = filled->truncated};
     return GW_OK;
 }
+
+gw_status gw_texts_encode(gw_texts *texts, size_t index, gw_encoded *out, gw_error *err)
+{
+    worker *w = &texts->workers[0];
+    GW_TRY(encode(texts->job, w, &texts->job->request.inputs[index], err));
+    const size_t count = gw_tokens_count(w->tokens);
+    if (count > INT32_MAX)
+        return GW_FAIL(err, GW_INVALID, "has %zu tokens, and the limit is %d", count, INT32_MAX);
+    *out = (gw_encoded){
+        .ids = gw_tokens_ids(w->tokens), .count = (int32_t)count, .truncated = gw_tokens_truncated(w->tokens)};
+    return count ? check_tokens(texts->job, w->tokens, err) : GW_OK;
+}

@@ -20,3 +20,6 @@ gw_status gw_texts_begin(gw_texts *texts, const gw_job *job, int32_t *prompt_tok
 
 /* The tokens of input `index`, a text, until the next call. Indices must not decrease. */
 gw_status gw_texts_get(gw_texts *texts, size_t index, gw_encoded *out, gw_error *err);
+
+/* The same without a window, for a job whose max_tokens may be 0. There may be no tokens. */
+gw_status gw_texts_encode(gw_texts *texts, size_t index, gw_encoded *out, gw_error *err);

@@ -20,6 +20,7 @@ typedef struct attention_case {
     int heads;
     int head_size; /* 0: both 32 and 64 */
     bool causal;
+    int reach;          /* of a relative bias; 0: none */
     float sharpness;    /* multiplies the usual scale; 0 stands for 1 */
     bool second_is_nan; /* that sequence's results do not count */
     qkv_layout layout;
@@ -57,6 +58,8 @@ static const attention_case cases[] = {
     {.sequences = 2, .lengths = {65, 31}, .spare = 1, .heads = 2, .head_size = 80, .layout = BY_HEAD},
     {.sequences = 1, .lengths = {130}, .heads = 2, .head_size = 128},
     {.sequences = 2, .lengths = {40, 67}, .heads = 1, .head_size = 256},
+    {.sequences = 3, .lengths = {300, 1, 33}, .spare = 2, .heads = 3, .reach = 128},
+    {.sequences = 2, .lengths = {5, 140}, .heads = 2, .reach = 9, .causal = true},
 };
 
 enum { VARIANTS = 2 * GW_CASE_TYPES };
@@ -72,42 +75,18 @@ static host_head head_of(const gw_trial *trial, gw_heads heads, int64_t head)
     return (host_head){gw_host_values(trial, heads.data) + head * heads.head_stride, gw_host_width(trial, heads.data)};
 }
 
-/* An error of e in every logit moves a weight by at most a factor exp(2 e). Weights may be rounded to the operands'
- * type for their product with v, in the numerator and the denominator alike, and both sums lose a step a key. */
-static void attend(const gw_trial *trial, int64_t head, int64_t query, int64_t first, int64_t keys, double *logits,
+static void attend(const gw_trial *trial, int64_t head, int64_t query, int64_t first, int64_t count, gw_attended *keys,
                    gw_bounded *out)
 {
     const gw_attention_problem *attention = &trial->forms[0].attention;
     host_head q = head_of(trial, attention->q, head), k = head_of(trial, attention->k, head);
     host_head v = head_of(trial, attention->v, head);
-    int64_t size = attention->head_size;
-
-    double largest = -INFINITY, logit_error = 0;
-    for (int64_t j = 0; j < keys; j++) {
-        gw_bounded dot = gw_expect_dot(q.values + query * q.stride, k.values + (first + j) * k.stride, size);
-        gw_bounded logit = gw_expect_product(dot, gw_exactly(attention->scale));
-        logits[j] = logit.value;
-        largest = fmax(largest, logit.value);
-        /* Changing the base, subtracting the maximum and the exponential itself. */
-        logit_error = fmax(logit_error, logit.error + 4 * GW_FP32_STEP * (fabs(logit.value) + 1));
-    }
-    double relative = expm1(2 * logit_error) + 2 * gw_unit_roundoff(attention->dtype);
-    relative += (double)(2 * keys + 16) * GW_FP32_STEP;
-
-    double total = 0;
-    for (int64_t i = 0; i < size; i++)
-        out[i] = gw_exactly(0);
-    for (int64_t j = 0; j < keys; j++) {
-        const float *value = v.values + (first + j) * v.stride;
-        double weight = exp(logits[j] - largest), weight_error = relative * weight + gw_underflow(attention->dtype);
-        total += weight;
-        for (int64_t i = 0; i < size; i++) {
-            out[i].value += weight * value[i];
-            out[i].error += weight_error * fabsf(value[i]);
-        }
-    }
-    for (int64_t i = 0; i < size; i++)
-        out[i] = (gw_bounded){out[i].value / total, out[i].error / total};
+    for (int64_t j = 0; j < count; j++)
+        keys[j] = (gw_attended){k.values + (first + j) * k.stride, v.values + (first + j) * v.stride,
+                                gw_expect_bias(trial, attention->bias, head, first + j - query)};
+    gw_expect_attention(
+        (gw_query){q.values + query * q.stride, attention->head_size, attention->scale, attention->dtype}, keys, count,
+        out);
 }
 
 static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
@@ -117,12 +96,12 @@ static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
     while (bounds[1] <= row)
         bounds++;
     int64_t keys = (attention->causal ? row + 1 : bounds[1]) - bounds[0];
-    double *logits = gw_alloc((size_t)keys, sizeof *logits);
-    if (!logits)
+    gw_attended *attended = gw_alloc((size_t)keys, sizeof *attended);
+    if (!attended)
         gw_give_up("out of memory");
     for (int64_t head = 0; head < attention->heads; head++)
-        attend(trial, head, row, bounds[0], keys, logits, out + head * attention->head_size);
-    gw_free(logits);
+        attend(trial, head, row, bounds[0], keys, attended, out + head * attention->head_size);
+    gw_free(attended);
 }
 
 static int32_t *make_offsets(gw_trial *trial, const attention_case *spec)
@@ -181,6 +160,7 @@ static void build(gw_trial *trial, const attention_case *spec, gw_dtype dtype)
         .dtype = dtype,
         .scale = (spec->sharpness != 0 ? spec->sharpness : 1) / sqrtf((float)spec->head_size),
         .causal = spec->causal,
+        .bias = gw_random_bias(trial, spec->heads, spec->reach),
     };
     gw_text_append(trial->notes, sizeof trial->notes, ", scale %.3g%s", attention->scale,
                    spec->second_is_nan ? ", NaN in the second sequence" : "");

@@ -146,7 +146,7 @@ static void expect_moments(const gw_buffer *y, int64_t row, int64_t first, int64
 /* Reported as if the moments were [m, 2 parts]. */
 static void check_moments(const scan *job, int64_t row, mismatches *found)
 {
-    int64_t n = job->call->problem.gemm.n, tile = job->call->tactic.tile_n ? job->call->tactic.tile_n : n;
+    int64_t n = job->trial->output->shape.width, tile = job->call->tactic.tile_n ? job->call->tactic.tile_n : n;
     for (int64_t part = 0; part * tile < n; part++) {
         const float *got = (const float *)gw_image_row(job->trial->moments, part) + 2 * row;
         gw_bounded want[2];
@@ -203,6 +203,11 @@ void gw_poison_outputs(const gw_trial *trial, const gw_buffer *workspace)
         gw_poison(trial, workspace);
 }
 
+static int64_t moment_parts(const gw_trial *trial, const gw_call *call)
+{
+    return trial->op == &gw_gemm_op ? gw_gemm_moment_parts(&call->problem.gemm, call->tactic) : 1;
+}
+
 static bool fetch_within_guards(const gw_trial *trial, const gw_buffer *output, int64_t rows)
 {
     gw_trial_copy(trial, output->image, output->block, output->bytes);
@@ -221,7 +226,7 @@ bool gw_outputs_are_right(const gw_trial *trial, const gw_call *call, const gw_b
         return false;
     if (!trial->moments)
         return true;
-    if (!fetch_within_guards(trial, trial->moments, gw_gemm_moment_parts(&call->problem.gemm, call->tactic)))
+    if (!fetch_within_guards(trial, trial->moments, moment_parts(trial, call)))
         return FOUND(finding, "wrote outside the parts of y_moments");
     return live_rows_pass(trial, call, check_moments, "y_moments (column = 2 * part, + 1 for squares)", finding);
 }
@@ -255,7 +260,7 @@ bool gw_outputs_are_unchanged(const gw_trial *trial, const gw_call *call, gw_err
         return true;
 
     now = fetch_anew(trial, trial->moments);
-    const int64_t pair = 2 * sizeof(float), parts = gw_gemm_moment_parts(&call->problem.gemm, call->tactic);
+    const int64_t pair = 2 * sizeof(float), parts = moment_parts(trial, call);
     for (int64_t part = 0; part < parts; part++)
         for (int64_t row = 0; row < shape.rows; row++)
             if (trial->live[row] && !same_bytes(trial->moments, &now, part, row * pair, pair))

@@ -28,7 +28,12 @@ static const elementwise_case cases[] = {
     {2, 64, GW_SILU, false, 1e3f, 0, GW_PACKED},
     {2, 64, GW_TANH, false, 1e3f, 0, GW_PACKED},
     {2, 64, GW_SIGMOID, false, 1e3f, 0, GW_PACKED},
+
+    {9, 1024, GW_GELU_TANH, false, 4, 7, GW_PACKED},
+    {4, 301, GW_SILU, true, 4, 0, GW_UNALIGNED},
 };
+
+enum { FIRST_GATED_CASE = GW_COUNT(cases) - 2 };
 
 /* Every pair of types for x and y. After those cases come the copies. */
 enum { VARIANTS = GW_CASE_TYPES * GW_CASE_TYPES, ARITHMETIC_CASES = GW_COUNT(cases) * VARIANTS };
@@ -39,8 +44,11 @@ static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
 {
     const gw_elementwise_problem *map = &trial->forms[0].elementwise;
     const float *x = gw_host_values(trial, map->x.data), *addend = gw_host_values(trial, map->addend.data);
+    x += row * gw_host_width(trial, map->x.data);
     for (int64_t i = 0; i < map->width; i++) {
-        out[i] = gw_expect_activation(map->activation, gw_exactly(x[row * map->width + i]), map->y.dtype);
+        out[i] = gw_expect_activation(map->activation, gw_exactly(x[i]), map->y.dtype);
+        if (map->gated)
+            out[i] = gw_expect_product(out[i], gw_exactly(x[map->width + i]));
         if (addend)
             out[i] = gw_expect_sum(out[i], gw_exactly(addend[row * map->width + i]));
     }
@@ -71,8 +79,10 @@ static bool build_case(gw_trial *trial, int number)
     int64_t live = gw_input_live_rows(trial, spec->rows, spec->live, &map->live_rows);
     gw_trial_note_placement(trial, spec->placement);
 
-    gw_shape shape = {spec->rows, spec->width, gw_case_type(number), spec->placement};
+    map->gated = number / VARIANTS >= FIRST_GATED_CASE;
+    gw_shape shape = {spec->rows, map->gated ? 2 * spec->width : spec->width, gw_case_type(number), spec->placement};
     map->x = gw_random_input(trial, shape, live, (gw_spread){.radius = spec->radius});
+    shape.width = spec->width;
     shape.dtype = gw_case_type(number / GW_CASE_TYPES);
     if (spec->adds)
         map->addend = gw_random_input(trial, shape, live, (gw_spread){.radius = 1});

@@ -15,6 +15,7 @@ static const embedding_case cases[] = {
     {33, 128, 2, false, 32, GW_PACKED}, {5, 35, 3, true, 0, GW_PACKED},
     {6, 256, 3, true, 5, GW_UNALIGNED}, {3, 9001, 2, true, 0, GW_PACKED},
     {4, 1032, 1, true, 0, GW_PACKED},   {8, 64, 3, true, GW_NO_LIVE_ROWS, GW_PACKED},
+    {3, 9001, 2, false, 0, GW_PACKED},
 };
 
 /* For each type of y: tables of that type, of FP32, and of mixed types. */
@@ -28,8 +29,11 @@ static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
     for (int lookup = 0; lookup < embedding->lookups; lookup++) {
         int64_t index = gw_host_integers(trial, embedding->indices[lookup])[row];
         const float *entry = gw_host_values(trial, embedding->tables[lookup].data) + index * embedding->width;
-        for (int64_t i = 0; i < embedding->width; i++)
-            out[i] = gw_expect_sum(out[i], gw_exactly(entry[i]));
+        const float scale = embedding->scales[lookup];
+        for (int64_t i = 0; i < embedding->width; i++) {
+            gw_bounded term = gw_exactly(entry[i]);
+            out[i] = gw_expect_sum(out[i], scale != 0 ? gw_expect_product(term, gw_exactly(scale)) : term);
+        }
     }
     if (embedding->norm.gain)
         gw_expect_layer_norm(trial, embedding->norm, out, embedding->width);
@@ -58,6 +62,11 @@ static bool build_case(gw_trial *trial, int number)
         gw_shape table = {entries[i], spec->width, types[number % VARIANTS / GW_CASE_TYPES], spec->placement};
         embedding->tables[i] = gw_random_input(trial, table, entries[i], (gw_spread){.radius = 1, .by_row = true});
         embedding->indices[i] = random_indices(trial, spec->rows, live, entries[i]);
+    }
+    embedding->scales[0] = number % 2 ? 0.3f : 0;
+    if (!spec->normed && number % 4 < 2) {
+        trial->moments = gw_output_buffer(trial, (gw_shape){1, 2 * spec->rows, GW_F32, GW_PACKED});
+        embedding->y_moments = trial->moments->matrix.data;
     }
     if (spec->normed)
         embedding->norm = gw_random_layer_norm(trial, spec->width, 0.01f);

@@ -159,7 +159,7 @@ static gw_row_moments moments_of(gw_trial *trial, gw_matrix matrix, int64_t widt
         }
     }
     gw_shape shape = {spec->parts, 2 * spec->m, GW_F32, GW_PACKED};
-    return (gw_row_moments){gw_input(trial, shape, sums).data, spec->parts, epsilon};
+    return (gw_row_moments){gw_input(trial, shape, sums).data, spec->parts, epsilon, false};
 }
 
 /* The epsilons are large enough to show in a result, and differ, so that a kernel cannot use one for the other. */

@@ -21,8 +21,9 @@ static const char usage[] =
     "                 y_moments. A row that declines moments is timed without them.\n"
     "  --cold         rotate through 250 MB of copies of a GEMM's weights, so that none is in a cache\n";
 
-static const gw_suite *const suites[] = {&gw_gemm_suite,      &gw_attention_suite, &gw_norm_suite,
-                                         &gw_embedding_suite, &gw_pool_suite,      &gw_elementwise_suite};
+static const gw_suite *const suites[] = {&gw_gemm_suite,          &gw_attention_suite, &gw_norm_suite,
+                                         &gw_embedding_suite,     &gw_pool_suite,      &gw_elementwise_suite,
+                                         &gw_beam_attention_suite};
 
 typedef struct device_list {
     gw_device devices[2];

@@ -30,6 +30,8 @@ static const norm_case cases[] = {
     {5, 2051, GW_UNIT_LENGTH, 1e-12f, {0, 1, true}, 0, GW_UNALIGNED},
     {16, 48, GW_UNIT_LENGTH, 4, {0, 1, true}, 0, GW_GAPS}, /* lengths on both sides of epsilon */
     {2, 64, GW_UNIT_LENGTH, 1e-12f, {0, 0, false}, 0, GW_PACKED},
+    {9, 512, GW_RMS_NORM, 1e-6f, {1, 1, true}, 7, GW_PACKED},
+    {3, 9001, GW_RMS_NORM, 0.1f, {0, 1, true}, 0, GW_UNALIGNED},
 };
 
 /* Every pair of types for x and y. */
@@ -44,7 +46,7 @@ static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
         out[i] = gw_exactly(x[i]);
         squares += out[i].value * out[i].value;
     }
-    if (norm->kind == GW_LAYER_NORM) {
+    if (norm->kind != GW_UNIT_LENGTH) {
         gw_expect_layer_norm(trial, norm->norm, out, norm->width);
         return;
     }
@@ -68,8 +70,10 @@ static bool build_case(gw_trial *trial, int number)
     norm->x = gw_random_input(trial, shape, live, spec->spread);
     shape.dtype = gw_case_type(number / GW_CASE_TYPES);
     norm->y = gw_result(trial, shape, live, reference);
-    if (spec->kind == GW_LAYER_NORM)
+    if (spec->kind != GW_UNIT_LENGTH)
         norm->norm = gw_random_layer_norm(trial, spec->width, spec->epsilon);
+    if (spec->kind == GW_RMS_NORM)
+        norm->norm.shift = NULL;
     return true;
 }
 

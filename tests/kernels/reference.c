@@ -89,7 +89,7 @@ static gw_bounded mean_of(const gw_bounded *row, int64_t width)
 void gw_expect_layer_norm(const gw_trial *trial, gw_norm_constants norm, gw_bounded *row, int64_t width)
 {
     const float *gain = gw_host_values(trial, norm.gain), *shift = gw_host_values(trial, norm.shift);
-    gw_bounded mean = mean_of(row, width);
+    gw_bounded mean = shift ? mean_of(row, width) : gw_exactly(0);
     double variance = norm.epsilon, variance_error = mean.error * mean.error;
     for (int64_t i = 0; i < width; i++) {
         double deviation = row[i].value - mean.value;
@@ -102,7 +102,7 @@ void gw_expect_layer_norm(const gw_trial *trial, gw_norm_constants norm, gw_boun
     for (int64_t i = 0; i < width; i++) {
         gw_bounded deviation = gw_expect_sum(row[i], (gw_bounded){-mean.value, mean.error});
         gw_bounded scaled = gw_expect_product(gw_expect_product(deviation, scale), gw_exactly(gain[i]));
-        row[i] = gw_expect_sum(scaled, gw_exactly(shift[i]));
+        row[i] = gw_expect_sum(scaled, gw_exactly(shift ? shift[i] : 0));
     }
 }
 
@@ -119,4 +119,52 @@ gw_norm_constants gw_random_layer_norm(gw_trial *trial, int64_t width, float eps
     norm.gain = gw_random_vector(trial, width, (gw_spread){.centre = 1, .radius = 0.5f});
     norm.shift = gw_random_vector(trial, width, (gw_spread){.radius = 1});
     return norm;
+}
+
+/* An error of e in every logit moves a weight by at most a factor exp(2 e). Weights may be rounded for their product
+ * with the values, in the numerator and the denominator alike, and both sums lose a step a key. */
+void gw_expect_attention(gw_query query, gw_attended *keys, int64_t count, gw_bounded *out)
+{
+    double largest = -INFINITY, logit_error = 0;
+    for (gw_attended *key = keys; key < keys + count; key++) {
+        gw_bounded logit =
+            gw_expect_product(gw_expect_dot(query.values, key->key, query.size), gw_exactly(query.scale));
+        if (key->score != 0)
+            logit = gw_expect_sum(logit, gw_exactly(key->score));
+        key->score = logit.value;
+        largest = fmax(largest, logit.value);
+        /* Changing the base, subtracting the maximum and the exponential itself. */
+        logit_error = fmax(logit_error, logit.error + 4 * GW_FP32_STEP * (fabs(logit.value) + 1));
+    }
+    double relative = expm1(2 * logit_error) + 2 * gw_unit_roundoff(query.weight_type);
+    relative += (double)(2 * count + 16) * GW_FP32_STEP;
+
+    double total = 0;
+    for (int64_t i = 0; i < query.size; i++)
+        out[i] = gw_exactly(0);
+    for (const gw_attended *key = keys; key < keys + count; key++) {
+        double weight = exp(key->score - largest), weight_error = relative * weight + gw_underflow(query.weight_type);
+        total += weight;
+        for (int64_t i = 0; i < query.size; i++) {
+            out[i].value += weight * key->value[i];
+            out[i].error += weight_error * fabsf(key->value[i]);
+        }
+    }
+    for (int64_t i = 0; i < query.size; i++)
+        out[i] = (gw_bounded){out[i].value / total, out[i].error / total};
+}
+
+gw_relative_bias gw_random_bias(gw_trial *trial, int64_t heads, int32_t reach)
+{
+    if (reach == 0)
+        return (gw_relative_bias){0};
+    return (gw_relative_bias){gw_random_vector(trial, heads * (2 * reach + 1), (gw_spread){.radius = 3}), reach};
+}
+
+double gw_expect_bias(const gw_trial *trial, gw_relative_bias bias, int64_t head, int64_t distance)
+{
+    if (!bias.values)
+        return 0;
+    const float *at_zero = gw_host_values(trial, bias.values) + head * (2 * bias.reach + 1) + bias.reach;
+    return at_zero[distance < -bias.reach ? -bias.reach : distance > bias.reach ? bias.reach : distance];
 }

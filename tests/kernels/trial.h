@@ -56,7 +56,7 @@ struct gw_trial {
 
     gw_buffer *output;
     bool *live;              /* for each row of the output, whether it counts */
-    gw_buffer *moments;      /* a GEMM's y_moments, as [parts, 2 m] */
+    gw_buffer *moments;      /* y_moments, as [parts, 2 m] */
     const gw_buffer *source; /* for a copy: the input whose bits the output must have */
     gw_reference_fn *reference;
     int64_t sample_step;   /* above 1, the other live rows need only be finite */

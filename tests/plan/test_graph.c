@@ -127,7 +127,7 @@ static void a_layer_takes_seven_kernels_or_five_with_folded_norms(void **state)
     } cases[] = {
         {false, false, GW_HIDDEN_STATES, "egagnggngagnggn"}, {true, false, GW_HIDDEN_STATES, "cegaggggagggn"},
         {true, false, GW_EMBEDDINGS, "cegaggggagggnpn"},     {true, false, GW_LOGITS, "cegaggggagggnpgg"},
-        {true, true, GW_HIDDEN_STATES, "cengaggggagggn"},
+        {true, true, GW_HIDDEN_STATES, "cegaggggagggn"},
     };
     for (size_t i = 0; i < GW_COUNT(cases); i++) {
         fixture f = fixture_open(cpu_backend(GW_F16, cases[i].folds), 1);
@@ -136,6 +136,38 @@ static void a_layer_takes_seven_kernels_or_five_with_folded_norms(void **state)
         assert_kernels(&f, cases[i].output, cases[i].kernels);
         fixture_close(&f);
     }
+}
+
+/* Pre-norm, with its table tied to its last layer. */
+static void record_decoder(fixture *f, int layers, int64_t width)
+{
+    gw_graph *g = f->graph;
+    const gw_tensor words = random_tensor(f, VOCABULARY, width, 0, 1);
+    gw_value x = gw_scaled_lookup(g, GW_DECODER, &words, GW_TOKEN_IDS, 1);
+    for (int i = 0; i < layers; i++) {
+        gw_value h = gw_self_attention(g, random_linear(f, random_norm(f, x), 3, width), 2, 1, true);
+        x = gw_add(g, x, random_linear(f, h, 1, width));
+        h = gw_activate(g, random_linear(f, random_norm(f, x), 1, width), GW_GELU_TANH);
+        x = gw_add(g, x, random_linear(f, h, 1, width));
+    }
+    const gw_linear_weights head = {.parts = 1, .weight = {words}};
+    gw_graph_set_output(g, GW_NEXT_TOKEN_LOGITS, gw_linear(g, random_norm(f, x), &head));
+}
+
+/* b is beam attention and s the search. Prompts need nothing of the last layer but its keys and values. */
+static void a_decoder_layer_takes_five_kernels_and_a_tied_table_is_held_once(void **state)
+{
+    (void)state;
+    fixture f = fixture_open(cpu_backend(GW_F16, true), 1);
+    record_decoder(&f, 2, 32);
+    fixture_finish(&f);
+    assert_kernels(&f, GW_NEXT_TOKEN_LOGITS,
+                   "cegagggg"
+                   "egbggggbgggngs");
+    const gw_step *head = &f.graph->steps[f.graph->outputs[GW_NEXT_TOKEN_LOGITS]];
+    assert_ptr_equal(head->constants.weights.data, f.graph->steps[1].constants.tables[0].data);
+    assert_int_equal(head->dtype, GW_F32);
+    fixture_close(&f);
 }
 
 static void a_hopper_gpu_folds_norms_in_16_bits_only(void **state)
@@ -170,7 +202,8 @@ static void each_gemm_points_at_the_weights_of_the_next(void **state)
     record_transformer(&f, 2, 32, 1, false);
     fixture_finish(&f);
     gw_plan *plan;
-    assert_ok(gw_plan_create(f.graph, (gw_bucket){GW_LOGITS, 1, 8}, &plan, &last_error));
+    assert_ok(
+        gw_plan_create(f.graph, (gw_bucket){.output = GW_LOGITS, .sequences = 1, .tokens = 8}, &plan, &last_error));
     const void *next = NULL;
     for (int32_t i = plan->launch_count - 1; i >= 0; i--) {
         if (plan->launches[i].op != &gw_gemm_op)
@@ -282,13 +315,15 @@ static const char *record_mistake(fixture *f, int which)
     case 1:
         return gw_add(graph, x, pooled), "rows of tokens and rows of sequences";
     case 2:
-        return gw_layer_norm(graph, x, &(gw_norm_weights){row, short_row, 0}), "shift is 1 x 11, but must be 1 x 12";
+        return gw_layer_norm(graph, x, &(gw_norm_weights){.gain = row, .shift = short_row}),
+               "shift is 1 x 11, but must be 1 x 12";
     case 3:
-        return gw_layer_norm(graph, x, &(gw_norm_weights){row, row, NAN}), "epsilon";
+        return gw_layer_norm(graph, x, &(gw_norm_weights){.gain = row, .shift = row, .epsilon = NAN}), "epsilon";
     case 4:
         return gw_linear(graph, x, &(gw_linear_weights){.parts = 1, .weight = {short_row}}), "weight is 1 x 11";
     case 5:
-        return gw_linear(graph, x, &(gw_linear_weights){1, {row}, {row}}), "bias is 1 x 12, but must be 1 x 1";
+        return gw_linear(graph, x, &(gw_linear_weights){.parts = 1, .weight = {row}, .bias = {row}}),
+               "bias is 1 x 12, but must be 1 x 1";
     case 6:
         return gw_linear(graph, x, &(gw_linear_weights){.parts = 2, .weight = {row}}), "missing";
     case 7:
@@ -326,6 +361,7 @@ int main(void)
         cmocka_unit_test(transformers_match_the_reference),
         cmocka_unit_test(random_graphs_match_the_reference),
         cmocka_unit_test(a_layer_takes_seven_kernels_or_five_with_folded_norms),
+        cmocka_unit_test(a_decoder_layer_takes_five_kernels_and_a_tied_table_is_held_once),
         cmocka_unit_test(a_hopper_gpu_folds_norms_in_16_bits_only),
         cmocka_unit_test(each_gemm_points_at_the_weights_of_the_next),
         cmocka_unit_test(folded_rows_sum_to_less_than_an_ulp),

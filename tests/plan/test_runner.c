@@ -102,7 +102,7 @@ static void eviction(fixture *f)
     const int64_t bytes = gw_runner_activation_bytes(f->runner);
     for (size_t i = 0; i < GW_COUNT(tokens); i++) {
         for (int32_t sequences = 1; sequences <= 8; sequences *= 2)
-            for (gw_output output = 0; output < GW_OUTPUTS; output++)
+            for (gw_output output = 0; output < GW_NEXT_TOKEN_LOGITS; output++)
                 assert_int_equal(run_even_batch(f, output, sequences, tokens[i]), 1);
         assert_int_equal(run_even_batch(f, GW_LOGITS, 7, 140), 0);
     }

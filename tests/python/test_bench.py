@@ -42,3 +42,10 @@ def test_bert(tiny_bert, device, peers):
 @pytest.mark.full
 def test_cpu(tiny_bert):
     assert "| 8x127 |" in run("cpu.py", "--model", tiny_bert, "--rounds", "1")
+
+
+@pytest.mark.full
+def test_generate(device):
+    table = run("generate.py", "--device", device, "--layers", "1", "--rounds", "1", "--peers", "transformers")
+    assert table.count("transformers, a token") == 3
+    assert table.count("by limit") == 2

@@ -44,7 +44,8 @@ static bool lists(gw_id_list list, int32_t token)
 static void ban(const run *r, gw_id_list list)
 {
     for (size_t i = 0; i < list.count; i++)
-        r->scores[list.ids[i]] = -INFINITY;
+        if (list.ids[i] >= 0 && list.ids[i] < r->vocabulary)
+            r->scores[list.ids[i]] = -INFINITY;
 }
 
 static bool force(const run *r, gw_id_list list)
@@ -77,7 +78,7 @@ static bool process(const run *r, const sequence *history)
         if (s->bad_words.ids[i] >= 0)
             continue;
         if (!(count == 1 && lists(s->eos, word[0])) && count <= length && ends_with(history, word, count - 1))
-            r->scores[word[count - 1]] = -INFINITY;
+            ban(r, (gw_id_list){word + count - 1, 1});
         first = i + 1;
     }
     if (length < r->prompt_length + s->min_new_tokens)
@@ -110,14 +111,16 @@ static void note_gap(const run *r, double a, double b)
         r->out->margin = fmin(r->out->margin, fabs(a - b) / fmax(1, fabs(a)));
 }
 
+/* `best` has room for one more than `most`. */
 static void keep_best(candidate *best, int32_t *count, int32_t most, candidate offer)
 {
-    if (offer.score == -INFINITY || (*count == most && offer.score <= best[most - 1].score))
+    if (offer.score == -INFINITY)
         return;
-    int32_t place = *count < most ? (*count)++ : most - 1;
+    int32_t place = *count;
     for (; place > 0 && offer.score > best[place - 1].score; place--)
         best[place] = best[place - 1];
     best[place] = offer;
+    *count += *count < most;
 }
 
 static int by_candidate_score(const void *a, const void *b)
@@ -130,14 +133,18 @@ static void finish(const run *r, sequence hypothesis)
 {
     expectation *out = r->out;
     hypothesis.score /= pow(hypothesis.length - r->prompt_length, r->settings->length_penalty);
-    int32_t place = 0;
+    bool placed = false;
     for (int32_t i = 0; i < out->count; i++) {
-        note_gap(r, hypothesis.score, out->hypotheses[i].score);
-        place += out->hypotheses[i].score >= hypothesis.score;
+        const sequence other = out->hypotheses[i];
+        note_gap(r, hypothesis.score, other.score);
+        placed |= hypothesis.score > other.score;
+        if (placed) {
+            out->hypotheses[i] = hypothesis;
+            hypothesis = other;
+        }
     }
-    out->count += out->count < r->settings->beams;
-    for (int32_t i = out->count - 1; i >= place; i--)
-        out->hypotheses[i] = i > place ? out->hypotheses[i - 1] : hypothesis;
+    if (out->count < r->settings->beams)
+        out->hypotheses[out->count++] = hypothesis;
 }
 
 static bool has_ended(const run *r, const sequence *s)
@@ -214,7 +221,7 @@ static void search_alone(const run *r, sequence history, uint64_t noise_key, int
         const double log_total = run_model(r, &history, false);
         const bool forced = process(r, &history), sampling = r->settings->sampling;
         const uint64_t key = gw_mix(noise_key, (uint64_t)history.length * GW_MAX_BEAMS + (uint64_t)beam);
-        candidate best[2] = {0};
+        candidate best[3] = {0};
         int32_t count = 0;
         for (int32_t i = 0, kept = sampling ? filter(r) : r->vocabulary; i < kept; i++) {
             candidate c = sampling ? r->candidates[i] : (candidate){r->scores[i], 0, i};
@@ -241,7 +248,7 @@ void reference_search(const gw_search_settings *settings, const sequence *prompt
                    calloc((size_t)vocabulary, sizeof(double)),
                    calloc((size_t)vocabulary + (size_t)GW_MAX_BEAMS * (1 + GW_MAX_EOS), sizeof(candidate)),
                    out};
-    if (!r.logits || !r.scores || !r.candidates)
+    if (settings->beams < 1 || settings->beams > GW_MAX_BEAMS || !r.logits || !r.scores || !r.candidates)
         abort();
     out->count = out->steps = 0;
     out->margin = INFINITY;

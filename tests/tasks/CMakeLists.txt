@@ -1,2 +1,4 @@
-godwit_test(encoder SOURCES test_encoder.c USES godwit_tasks test_scratch)
-target_link_options(test_encoder PRIVATE LINKER:--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
+foreach(task encoder decoder)
+  godwit_test(${task} SOURCES test_${task}.c support.c USES godwit_tasks test_scratch)
+  target_link_options(test_${task} PRIVATE LINKER:--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
+endforeach()

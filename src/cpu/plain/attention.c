@@ -9,18 +9,6 @@ static gw_matrix head_of(gw_heads heads, gw_dtype dtype, int64_t first_token, in
     return (gw_matrix){gw_matrix_at(all, first_token, head * heads.head_stride), heads.token_stride, dtype};
 }
 
-static void softmax(float *scores, int64_t count)
-{
-    float highest = -INFINITY, total = 0;
-    for (int64_t i = 0; i < count; i++)
-        highest = fmaxf(highest, scores[i]);
-    for (int64_t i = 0; i < count; i++) {
-        scores[i] = expf(scores[i] - highest);
-        total += scores[i];
-    }
-    gw_row_divide(scores, total, count);
-}
-
 static void attend_head(const gw_call *call, int64_t item, float *scratch)
 {
     const gw_attention_problem *attention = &call->problem.attention;
@@ -38,8 +26,10 @@ static void attend_head(const gw_call *call, int64_t item, float *scratch)
         for (int64_t j = 0; j < keys; j++) {
             gw_row_load(row, k, j, 0, size);
             scores[j] = attention->scale * gw_row_dot(query, row, size);
+            if (attention->bias.values)
+                scores[j] += gw_relative_bias_at(attention->bias, head, j - i);
         }
-        softmax(scores, keys);
+        gw_row_softmax(scores, keys);
         gw_row_fill(result, 0, size);
         for (int64_t j = 0; j < keys; j++) {
             gw_row_load(row, v, j, 0, size);

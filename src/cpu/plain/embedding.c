@@ -10,7 +10,11 @@ static void embed_token(const gw_call *call, int64_t token, float *scratch)
     gw_row_fill(sums, 0, width);
     for (int i = 0; i < embedding->lookups; i++) {
         gw_row_load(entry, embedding->tables[i], embedding->indices[i][token], 0, width);
-        gw_row_add(sums, 1, entry, width);
+        gw_row_add(sums, embedding->scales[i] != 0 ? embedding->scales[i] : 1, entry, width);
+    }
+    if (embedding->y_moments) {
+        embedding->y_moments[2 * token] = gw_row_sum(sums, width);
+        embedding->y_moments[2 * token + 1] = gw_row_dot(sums, sums, width);
     }
     if (embedding->norm.gain)
         gw_row_layer_norm(sums, embedding->norm, width);

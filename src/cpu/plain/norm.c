@@ -8,6 +8,10 @@ static void normalise_row(const gw_call *call, int64_t row, float *values)
     gw_row_load(values, norm->x, row, 0, norm->width);
     if (norm->kind == GW_LAYER_NORM) {
         gw_row_layer_norm(values, norm->norm, norm->width);
+    } else if (norm->kind == GW_RMS_NORM) {
+        float scale = 1 / sqrtf(gw_row_dot(values, values, norm->width) / (float)norm->width + norm->norm.epsilon);
+        for (int64_t i = 0; i < norm->width; i++)
+            values[i] = values[i] * scale * norm->norm.gain[i];
     } else {
         float length = sqrtf(gw_row_dot(values, values, norm->width));
         gw_row_divide(values, length < norm->norm.epsilon ? norm->norm.epsilon : length, norm->width);

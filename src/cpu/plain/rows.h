@@ -49,12 +49,27 @@ static inline float gw_row_dot(const float *a, const float *b, int64_t count)
     return total;
 }
 
-static inline void gw_row_layer_norm(float *values, gw_norm_constants norm, int64_t width)
+static inline float gw_row_sum(const float *values, int64_t count)
 {
     float sum = 0;
-    for (int64_t i = 0; i < width; i++)
+    for (int64_t i = 0; i < count; i++)
         sum += values[i];
-    float mean = sum / (float)width;
+    return sum;
+}
+
+static inline void gw_row_softmax(float *scores, int64_t count)
+{
+    float highest = -INFINITY;
+    for (int64_t i = 0; i < count; i++)
+        highest = fmaxf(highest, scores[i]);
+    for (int64_t i = 0; i < count; i++)
+        scores[i] = expf(scores[i] - highest);
+    gw_row_divide(scores, gw_row_sum(scores, count), count);
+}
+
+static inline void gw_row_layer_norm(float *values, gw_norm_constants norm, int64_t width)
+{
+    float mean = gw_row_sum(values, width) / (float)width;
     for (int64_t i = 0; i < width; i++)
         values[i] -= mean;
     float scale = 1 / sqrtf(gw_row_dot(values, values, width) / (float)width + norm.epsilon);

@@ -82,6 +82,15 @@ static void score_keys(const head_work *work, int64_t query, int64_t keys)
     }
 }
 
+static void add_bias(const head_work *work, int64_t query, int64_t keys)
+{
+    int64_t distance = work->first_key - work->first_query - query;
+    float *scores = work->scratch + work->at.scores;
+    for (int64_t key = 0; key < keys; key++, scores += TILE_COLUMNS)
+        for (int64_t lane = 0; lane < TILE_COLUMNS; lane++)
+            scores[lane] += gw_relative_bias_at(work->attention->bias, work->head, distance + key - lane);
+}
+
 static void hide_later_keys(const head_work *work, int64_t query, int64_t keys)
 {
     int64_t own_key = work->first_query + query - work->first_key; /* of the tile's first query */
@@ -140,6 +149,8 @@ static void attend_tile(const head_work *work, int64_t query)
     if (keys <= 0)
         return;
     score_keys(work, query, keys);
+    if (work->attention->bias.values)
+        add_bias(work, query, keys);
     if (work->attention->causal)
         hide_later_keys(work, query, keys);
     update_softmax(work, query, 0, keys);

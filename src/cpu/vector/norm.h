@@ -32,12 +32,13 @@ static void normalise_row(const gw_call *call, int64_t row, float *scratch)
     const float *x = gw_matrix_at(problem->x, row, 0);
     float *y = gw_matrix_at(problem->y, row, 0);
 
-    float mean = sum_deviations(x, width, 0, false) / (float)width;
+    float mean = problem->kind == GW_RMS_NORM ? 0 : sum_deviations(x, width, 0, false) / (float)width;
     float scale = 1 / sqrtf(sum_deviations(x, width, mean, true) / (float)width + norm.epsilon);
     for (int64_t i = 0; i < width; i += LANES) {
         int64_t count = width - i;
         vec unit = (vec_load_first(x + i, count) - mean) * scale;
-        vec gain = vec_load_first(norm.gain + i, count), shift = vec_load_first(norm.shift + i, count);
+        vec gain = vec_load_first(norm.gain + i, count);
+        vec shift = norm.shift ? vec_load_first(norm.shift + i, count) : vec_splat(0);
         vec_store_first(y + i, vec_fma(unit, gain, shift), count);
     }
 }

@@ -73,9 +73,9 @@ __device__ __forceinline__ void write_octet(const gw_matrix &matrix, int64_t row
     }
 }
 
-__device__ __forceinline__ void add_to(octet &sum, const octet &addend)
+__device__ __forceinline__ void add_to(octet &sum, const octet &addend, float weight = 1)
 {
 #pragma unroll
     for (int i = 0; i < OCTET; i++)
-        sum.values[i] += addend.values[i];
+        sum.values[i] += weight * addend.values[i];
 }

@@ -22,6 +22,12 @@ __global__ void __launch_bounds__(THREADS) elementwise(const gw_elementwise_prob
             for (float &value : y.values)
                 value = gw_activation_apply(p.activation, value);
         }
+        if (p.gated) {
+            const octet factor = read_octet(p.x, row, p.width + column, 2 * p.width);
+#pragma unroll
+            for (int i = 0; i < OCTET; i++)
+                y.values[i] *= factor.values[i];
+        }
         if (p.addend.data)
             add_to(y, read_octet(p.addend, row, column, p.width));
         write_octet(p.y, row, column, p.width, y);

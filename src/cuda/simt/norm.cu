@@ -21,20 +21,21 @@ __device__ __forceinline__ float block_sum(float value, float (&partial)[MAX_THR
 
 /* `produce(row)` gives the function from a column to the row's octet there. */
 template <typename Problem, typename Produce>
-__device__ __forceinline__ void normalise_row(const Problem &p, gw_norm_kind kind, bool normalises, Produce produce)
+__device__ __forceinline__ void normalise_row(const Problem &p, gw_norm_kind kind, bool normalises, float *moments, Produce produce)
 {
     __shared__ float partial[2][MAX_THREADS / WARP];
     const int64_t row = blockIdx.x;
     const int64_t own = threadIdx.x * OCTET;
     const int64_t step = blockDim.x * OCTET;
+    const bool has_gain = normalises && kind != GW_UNIT_LENGTH;
+    const bool is_layer_norm = normalises && kind == GW_LAYER_NORM;
     admit_next_kernel();
     wait_for_previous_kernel();
     if (row >= live_count(p.live_rows, p.rows))
         return;
-    const bool is_layer_norm = normalises && kind == GW_LAYER_NORM;
     const auto octet_at = produce(row);
     const octet held = octet_at(own);
-    octet gain = is_layer_norm ? read_octet(p.norm.gain, own, p.width) : octet{};
+    octet gain = has_gain ? read_octet(p.norm.gain, own, p.width) : octet{};
     octet shift = is_layer_norm ? read_octet(p.norm.shift, own, p.width) : octet{};
     auto sum_of = [&](auto term) {
         float sum = 0;
@@ -48,22 +49,28 @@ __device__ __forceinline__ void normalise_row(const Problem &p, gw_norm_kind kin
     };
 
     const float width = static_cast<float>(p.width);
-    float mean = is_layer_norm ? block_sum(sum_of([](float x) { return x; }), partial[0]) / width : 0;
+    float sum = is_layer_norm || moments ? block_sum(sum_of([](float x) { return x; }), partial[0]) : 0;
+    float mean = is_layer_norm ? sum / width : 0;
     float scale = 1;
-    if (normalises) {
+    if (normalises || moments) {
         float squares = block_sum(sum_of([=](float x) { return (x - mean) * (x - mean); }), partial[1]);
-        scale = 1 / (is_layer_norm ? sqrtf(squares / width + p.norm.epsilon) : fmaxf(sqrtf(squares), p.norm.epsilon));
+        if (moments && threadIdx.x == 0) {
+            moments[2 * row] = sum;
+            moments[2 * row + 1] = squares;
+        }
+        if (normalises)
+            scale = 1 / (has_gain ? sqrtf(squares / width + p.norm.epsilon) : fmaxf(sqrtf(squares), p.norm.epsilon));
     }
     for (int64_t column = own; column < p.width; column += step) {
         octet y = column == own ? held : octet_at(column);
-        if (is_layer_norm && column != own) {
+        if (has_gain && column != own)
             gain = read_octet(p.norm.gain, column, p.width);
+        if (is_layer_norm && column != own)
             shift = read_octet(p.norm.shift, column, p.width);
-        }
 #pragma unroll
         for (int i = 0; i < OCTET; i++) {
             float scaled = (y.values[i] - mean) * scale;
-            y.values[i] = is_layer_norm ? scaled * gain.values[i] + shift.values[i] : scaled;
+            y.values[i] = has_gain ? scaled * gain.values[i] + shift.values[i] : scaled;
         }
         write_octet(p.y, row, column, p.width, y);
     }
@@ -71,12 +78,12 @@ __device__ __forceinline__ void normalise_row(const Problem &p, gw_norm_kind kin
 
 __global__ void __launch_bounds__(MAX_THREADS) norm(const gw_norm_problem p)
 {
-    normalise_row(p, p.kind, true, [&](int64_t row) { return [&p, row](int64_t column) { return read_octet(p.x, row, column, p.width); }; });
+    normalise_row(p, p.kind, true, nullptr, [&](int64_t row) { return [&p, row](int64_t column) { return read_octet(p.x, row, column, p.width); }; });
 }
 
 __global__ void __launch_bounds__(MAX_THREADS) embedding(const gw_embedding_problem p)
 {
-    normalise_row(p, GW_LAYER_NORM, p.norm.gain != nullptr, [&](int64_t row) {
+    normalise_row(p, GW_LAYER_NORM, p.norm.gain != nullptr, p.y_moments, [&](int64_t row) {
         int32_t entries[GW_MAX_LOOKUPS];
 #pragma unroll
         for (int i = 0; i < GW_MAX_LOOKUPS; i++)
@@ -86,7 +93,7 @@ __global__ void __launch_bounds__(MAX_THREADS) embedding(const gw_embedding_prob
 #pragma unroll
             for (int i = 0; i < GW_MAX_LOOKUPS; i++)
                 if (i < p.lookups)
-                    add_to(sum, read_octet(p.tables[i], entries[i], column, p.width));
+                    add_to(sum, read_octet(p.tables[i], entries[i], column, p.width), p.scales[i] != 0 ? p.scales[i] : 1);
             return sum;
         };
     });

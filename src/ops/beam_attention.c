@@ -1,0 +1,106 @@
+#include "cpu/kernels.h"
+#include "cuda/kernels.h"
+#include "ops/rows.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static gw_status validate_cache(const gw_beam_attention_problem *attention, gw_error *err)
+{
+    const gw_beam_cache *cache = &attention->cache;
+    if (!cache->lengths)
+        return attention->bias.values ? GW_FAIL(err, GW_INVALID, "a relative bias needs a cache's positions") : GW_OK;
+    if (attention->beams > UINT8_MAX + 1)
+        return GW_FAIL(err, GW_INVALID, "beams is %" PRId64 ", but slots can name only 256", attention->beams);
+    GW_TRY(gw_require_size("the cache's capacity", cache->capacity, err));
+    GW_TRY(gw_require_size("slots_stride", cache->slots_stride, err));
+    GW_TRY(gw_require_present("slots", cache->slots, err));
+    GW_TRY(gw_require_heads("the cache's k", cache->k, err));
+    GW_TRY(gw_require_heads("the cache's v", cache->v, err));
+    GW_TRY(gw_require_heads("new_k", cache->new_k, err));
+    return gw_require_heads("new_v", cache->new_v, err);
+}
+
+static gw_status validate(const gw_problem *problem, gw_error *err)
+{
+    const gw_beam_attention_problem *attention = &problem->beam_attention;
+    GW_TRY(gw_require_size("inputs", attention->inputs, err));
+    GW_TRY(gw_require_size("beams", attention->beams, err));
+    GW_TRY(gw_require_size("inputs times beams", attention->inputs * attention->beams, err));
+    GW_TRY(gw_require_size("tokens", attention->tokens, err));
+    GW_TRY(gw_require_size("heads", attention->heads, err));
+    GW_TRY(gw_require_size("rows times heads", attention->inputs * attention->beams * attention->heads, err));
+    GW_TRY(gw_require_size("head_size", attention->head_size, err));
+    GW_TRY(gw_require_present("offsets", attention->offsets, err));
+    GW_TRY(gw_require_float_type("q, k and v", attention->dtype, err));
+    GW_TRY(gw_require_heads("q", attention->q, err));
+    GW_TRY(gw_require_heads("k", attention->k, err));
+    GW_TRY(gw_require_heads("v", attention->v, err));
+    GW_TRY(gw_require_heads("out", attention->out, err));
+    GW_TRY(gw_require_scoring(attention->scale, attention->bias, err));
+    return validate_cache(attention, err);
+}
+
+static void describe(const gw_problem *problem, char *text, size_t size)
+{
+    const gw_beam_attention_problem *attention = &problem->beam_attention;
+    (void)snprintf(text, size, "%" PRId64 " x %" PRId64 " beams on %" PRId64 " shared keys, %d x %d %s",
+                   attention->inputs, attention->beams, attention->tokens, attention->heads, attention->head_size,
+                   gw_dtype_name(attention->dtype));
+    if (attention->cache.lengths)
+        gw_text_append(text, size, ", cache");
+    if (attention->bias.values)
+        gw_text_append(text, size, ", relative bias");
+}
+
+static const char *cuda_declines(const gw_device *device, const gw_problem *problem)
+{
+    const char *reason = gw_needs_gpu(device, problem);
+    if (reason)
+        return reason;
+    return problem->beam_attention.head_size <= 256 ? NULL : "needs a head size of at most 256";
+}
+
+/* The cache's capacity plays no part, so that a search's time and its bits do not depend on its length limit. */
+static float cuda_estimate(const gw_device *device, const gw_beam_attention_problem *attention, gw_tactic tactic)
+{
+    const int64_t keys = gw_ceil_div(attention->tokens, attention->inputs);
+    const int64_t blocks =
+        attention->inputs * gw_ceil_div(attention->beams, tactic.tile_m) * attention->heads * tactic.cluster;
+    const float waves = (float)gw_ceil_div(blocks, (tactic.tile_m > 1 ? 1 : 2) * (int64_t)device->processors);
+    const float passes = (float)gw_ceil_div(keys, (int64_t)tactic.tile_n * tactic.cluster);
+    const float merge = tactic.cluster > 1 ? 1.5F + 0.01F * (float)tactic.cluster : 0;
+    return waves * passes * (0.9F + 0.25F * (float)tactic.tile_m) + merge;
+}
+
+/* A tile is the beams that read their shared keys together, by the keys of one pass; a cluster divides the keys. */
+static int cuda_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])
+{
+    const gw_beam_attention_problem *attention = &problem->beam_attention;
+    const bool narrow = attention->head_size <= 64,
+               shares = narrow && !attention->cache.lengths && attention->beams > 1;
+    int count = 0;
+    for (int beams = 1; beams <= (shares ? GW_BEAM_TILE : 1); beams *= GW_BEAM_TILE) {
+        for (int parts = 1; parts <= GW_MAX_KEY_PARTS; parts *= 2) {
+            const gw_tactic tactic = {.tile_m = beams, .tile_n = narrow ? 128 : 32, .cluster = parts};
+            out[count++] = (gw_candidate){tactic, cuda_estimate(device, attention, tactic)};
+        }
+    }
+    return count;
+}
+
+static size_t cuda_workspace(const gw_device *device, const gw_problem *problem)
+{
+    (void)device;
+    const gw_beam_attention_problem *attention = &problem->beam_attention;
+    const int64_t heads = attention->inputs * attention->beams * attention->heads;
+    return (size_t)(heads * GW_MAX_KEY_PARTS * (attention->head_size + 2)) * sizeof(float);
+}
+
+static const gw_kernel kernels[] = {
+    {"cuda", cuda_declines, GW_IF_CUDA(gw_beam_attention_cuda), cuda_tactics, cuda_workspace},
+    {"cpu_plain", gw_needs_cpu, gw_beam_attention_cpu_plain, NULL, gw_beam_attention_cpu_plain_workspace},
+    {0},
+};
+
+const gw_op gw_beam_attention_op = {"beam_attention", validate, describe, kernels};

@@ -1,0 +1,291 @@
+/* Generation, a batch of searches at a time, and the logits of given tokens. */
+#include "formats/generation.h"
+#include "tasks/pieces.h"
+#include "tasks/prompts.h"
+
+#include <string.h>
+
+struct gw_generated {
+    gw_arena memory;
+    size_t inputs;
+    int32_t ranks;
+    gw_hypothesis *hypotheses; /* [inputs, ranks]; an absent one has no ids */
+};
+
+typedef struct run {
+    gw_session *session;
+    const gw_request *request;
+    const gw_prompts *prompts;
+    gw_listener listener;
+    gw_generated *results;
+
+    /* The batch in hand. */
+    gw_arena memory;
+    size_t first;
+    gw_generation generation;
+    gw_pieces *pieces;  /* for each input, if there is a listener */
+    gw_status watching; /* the first failure while watching, with its reason in `failure` */
+    gw_error failure;
+} run;
+
+static bool streams(const run *call)
+{
+    return call->listener.token && call->prompts->settings->beams == 1;
+}
+
+static gw_status pass_on_tokens(run *call, const gw_searcher *searcher, gw_error *err)
+{
+    for (int32_t input = 0; input < call->generation.search.count; input++) {
+        gw_pieces *pieces = &call->pieces[input];
+        int32_t id;
+        while (pieces->count < call->generation.steps &&
+               (id = gw_searcher_streamed(searcher, input, pieces->count)) >= 0)
+            GW_TRY(gw_pieces_add(pieces, &call->listener, id, err));
+    }
+    return GW_OK;
+}
+
+static void watch(void *context, gw_searcher *searcher)
+{
+    run *call = context;
+    if (call->watching == GW_OK && streams(call))
+        call->watching = pass_on_tokens(call, searcher, &call->failure);
+    if (call->watching == GW_OK && call->request->cancel && call->request->cancel(call->request->user))
+        call->watching = GW_FAIL(&call->failure, GW_CANCELLED, "cancelled after %zu of %zu inputs", call->first,
+                                 call->request->count);
+    if (call->watching != GW_OK)
+        gw_searcher_cancel(searcher);
+}
+
+static gw_status keep_text(run *call, gw_hypothesis *hypothesis, gw_error *err)
+{
+    char *text;
+    GW_TRY(gw_tokenizer_decode(call->listener.tokenizer, hypothesis->ids, (size_t)hypothesis->id_count, 1, &text,
+                               &hypothesis->text_size, err));
+    hypothesis->text = gw_arena_copy(&call->results->memory, text, hypothesis->text_size);
+    gw_text_free(text);
+    return hypothesis->text ? GW_OK : GW_OUT_OF_MEMORY(err);
+}
+
+static gw_status keep_hypothesis(run *call, gw_found found, gw_hypothesis *out, gw_error *err)
+{
+    int32_t *ids = gw_arena_alloc(&call->results->memory, (size_t)found.count, sizeof *ids);
+    if (!ids)
+        return GW_OUT_OF_MEMORY(err);
+    memcpy(ids, found.ids, (size_t)found.count * sizeof *ids);
+    *out = (gw_hypothesis){
+        .ids = ids, .id_count = found.count, .finish_reason = (int32_t)found.finish_reason, .score = found.score};
+    call->session->stats.generated_tokens += found.count;
+    return call->listener.tokenizer ? keep_text(call, out, err) : GW_OK;
+}
+
+static gw_status keep_results(run *call, gw_searcher *searcher, int32_t input, gw_error *err)
+{
+    gw_hypothesis *hypotheses =
+        call->results->hypotheses + (call->first + (size_t)input) * (size_t)call->results->ranks;
+    for (int32_t rank = 0; rank < gw_searcher_hypotheses(searcher, input); rank++)
+        GW_TRY(keep_hypothesis(call, gw_searcher_hypothesis(searcher, input, rank), &hypotheses[rank], err));
+    if (!call->listener.token)
+        return GW_OK;
+    gw_pieces *pieces = &call->pieces[input];
+    while (pieces->count < hypotheses->id_count)
+        GW_TRY(gw_pieces_add(pieces, &call->listener, hypotheses->ids[pieces->count], err));
+    return gw_pieces_end(pieces, &call->listener, err);
+}
+
+static gw_status prepare_pieces(run *call, gw_error *err)
+{
+    const size_t count = (size_t)call->generation.search.count, steps = (size_t)call->generation.steps;
+    int32_t *ids = gw_arena_alloc(&call->memory, count * steps, sizeof *ids);
+    call->pieces = gw_arena_alloc(&call->memory, count, sizeof *call->pieces);
+    if (!ids || !call->pieces)
+        return GW_OUT_OF_MEMORY(err);
+    for (size_t i = 0; i < count; i++)
+        call->pieces[i] = (gw_pieces){.input = call->first + i, .ids = ids + i * steps};
+    return GW_OK;
+}
+
+static gw_status prepare_batch(run *call, gw_error *err)
+{
+    const gw_prompts *prompts = call->prompts;
+    const gw_search_prompt *inputs = prompts->inputs + call->first;
+    const int32_t count = gw_prompts_batch_size(prompts, call->first, call->session->batcher.max_tokens);
+    gw_generation *generation = &call->generation;
+    *generation = (gw_generation){.search = {.settings = prompts->settings,
+                                             .prompts = inputs,
+                                             .count = count,
+                                             .model_limit = prompts->model->max_tokens,
+                                             .watched = streams(call) || call->request->cancel},
+                                  .watch = watch,
+                                  .context = call};
+    for (int32_t i = 0; i < count; i++) {
+        const int32_t length = prompts->max_lengths[call->first + (size_t)i];
+        generation->length = (int32_t)gw_max(generation->length, length);
+        generation->steps = (int32_t)gw_max(generation->steps, length - (int32_t)inputs[i].tokens.count);
+    }
+    gw_arena_release(&call->memory);
+    GW_TRY(gw_prompts_pack(inputs, count, 1, &call->memory, &generation->batch, err));
+    return call->listener.token ? prepare_pieces(call, err) : GW_OK;
+}
+
+static gw_status run_batch(run *call, gw_error *err)
+{
+    gw_session_stats *stats = &call->session->stats;
+    const gw_batch *batch = &call->generation.batch;
+    gw_searcher *searcher = NULL;
+    GW_TRY(prepare_batch(call, err));
+    gw_status status = gw_runner_generate(call->session->runner, &call->generation, &searcher, err);
+    if (call->watching != GW_OK)
+        return GW_FAIL(err, call->watching, "%s", call->failure.reason);
+    if (status != GW_OK && call->first > 0)
+        gw_error_prefix(err, "the batch that begins with input %zu", call->first);
+    GW_TRY(status);
+    for (int32_t input = 0; input < batch->sequences; input++)
+        GW_TRY(keep_results(call, searcher, input, err));
+    stats->inputs += batch->sequences;
+    stats->tokens += batch->offsets[batch->sequences] + batch->decoder->offsets[batch->sequences] + batch->sequences;
+    stats->batches++;
+    stats->steps += gw_searcher_launched(searcher);
+    return GW_OK;
+}
+
+static gw_status run_batches(run *call, gw_error *err)
+{
+    const gw_request *request = call->request;
+    gw_generated *results = call->results;
+    results->inputs = request->count;
+    results->ranks = call->prompts->settings->returned;
+    results->hypotheses =
+        gw_arena_alloc(&results->memory, request->count + 1, (size_t)results->ranks * sizeof(gw_hypothesis));
+    if (!results->hypotheses)
+        return GW_OUT_OF_MEMORY(err);
+    while (call->first < request->count) {
+        GW_TRY(run_batch(call, err));
+        call->first += (size_t)call->generation.search.count;
+        if (request->progress)
+            request->progress(request->user, (int64_t)call->first, (int64_t)request->count);
+    }
+    call->session->stats.truncated_inputs += call->prompts->truncated;
+    return GW_OK;
+}
+
+static gw_status check_session(const gw_session *session, gw_error *err)
+{
+    GW_TRY(gw_session_check_idle(session, err));
+    const gw_model *model = session->model;
+    if (!model->architecture.generates)
+        return GW_FAIL(err, GW_INVALID, "%s is a %s model, which does not generate text", model->dir,
+                       model->architecture.family->model_type);
+    return GW_OK;
+}
+
+static gw_status generate(gw_session *session, const gw_request *request, const gw_generation_options *options,
+                          gw_token_fn token, gw_generated *results, gw_error *err)
+{
+    const gw_model *model = session->model;
+    gw_job job;
+    gw_search_settings settings;
+    GW_TRY(gw_job_prepare(model, GW_NEXT_TOKEN_LOGITS, NULL, request, &job, err));
+    GW_TRY(gw_generation_resolve(model->generation, options, model->architecture.vocabulary_size, &settings, err));
+    job.max_tokens = (int32_t)job.request.max_tokens;
+
+    gw_prompts prompts;
+    run call = {.session = session,
+                .request = &job.request,
+                .prompts = &prompts,
+                .listener = {model->tokenizer, token, job.request.user},
+                .results = results};
+    gw_status status = gw_prompts_read(&session->batcher, &job, &settings, &prompts, err);
+    if (status == GW_OK)
+        status = run_batches(&call, err);
+    gw_arena_release(&call.memory);
+    gw_prompts_release(&prompts);
+    return status;
+}
+
+gw_status gw_generate(gw_session *session, const gw_request *request, const gw_generation_options *options,
+                      gw_token_fn token, gw_generated **out, gw_error *err)
+{
+    if (out)
+        *out = NULL;
+    if (!request || !out)
+        return GW_FAIL(err, GW_INVALID, "gw_generate() needs a request, and a place for its results");
+    GW_TRY(check_session(session, err));
+    gw_generated *results = gw_alloc(1, sizeof *results);
+    if (!results)
+        return GW_OUT_OF_MEMORY(err);
+    session->running = true;
+    gw_status status = generate(session, request, options, token, results, err);
+    session->running = false;
+    if (status == GW_OK)
+        *out = results;
+    else
+        gw_generated_destroy(results);
+    return status;
+}
+
+void gw_generated_destroy(gw_generated *generated)
+{
+    if (generated)
+        gw_arena_release(&generated->memory);
+    gw_free(generated);
+}
+
+int gw_generated_get(const gw_generated *generated, size_t input, int32_t rank, gw_hypothesis *out)
+{
+    if (!generated || !out || input >= generated->inputs || rank < 0 || rank >= generated->ranks)
+        return 0;
+    const gw_hypothesis *found = &generated->hypotheses[input * (size_t)generated->ranks + (size_t)rank];
+    if (found->ids)
+        gw_desc_write(out, out->size, found, sizeof *found);
+    return found->ids != NULL;
+}
+
+static gw_status check_list(const gw_model *model, const char *name, gw_id_list list, gw_error *err)
+{
+    if (!list.ids || list.count == 0 || list.count > (size_t)model->architecture.max_tokens)
+        return GW_FAIL(err, GW_INVALID, "there are %zu %s, and the model takes from 1 to %d", list.ids ? list.count : 0,
+                       name, model->architecture.max_tokens);
+    gw_status status = gw_check_ids(model, list.ids, NULL, list.count, err);
+    if (status != GW_OK)
+        gw_error_prefix(err, "%s", name);
+    return status;
+}
+
+static gw_status read_lists(const gw_model *model, gw_id_list ids, gw_id_list decoder_ids, gw_search_prompt *out,
+                            gw_error *err)
+{
+    GW_TRY(check_list(model, "ids", ids, err));
+    if (model->architecture.encoder_layers > 0) {
+        *out = (gw_search_prompt){.tokens = decoder_ids, .source = ids};
+        return check_list(model, "decoder_ids", decoder_ids, err);
+    }
+    if (decoder_ids.ids || decoder_ids.count)
+        return GW_FAIL(err, GW_INVALID, "%s has no encoder, so its ids are the decoder's; give no decoder_ids",
+                       model->dir);
+    *out = (gw_search_prompt){.tokens = ids};
+    return GW_OK;
+}
+
+gw_status gw_logits(gw_session *session, const int32_t *ids, size_t count, const int32_t *decoder_ids,
+                    size_t decoder_count, float *out, size_t capacity, gw_error *err)
+{
+    gw_search_prompt input;
+    GW_TRY(check_session(session, err));
+    GW_TRY(read_lists(session->model, (gw_id_list){ids, count}, (gw_id_list){decoder_ids, decoder_count}, &input, err));
+    const size_t width = (size_t)session->model->architecture.vocabulary_size;
+    GW_TRY(gw_check_room(out ? capacity : 0, input.tokens.count, width, err));
+
+    gw_arena memory = {0};
+    gw_batch batch;
+    gw_status status = gw_prompts_pack(&input, 1, 0, &memory, &batch, err);
+    if (status == GW_OK)
+        status = gw_runner_start(session->runner, GW_NEXT_TOKEN_LOGITS, &batch, err);
+    gw_arena_release(&memory);
+    GW_TRY(status);
+    GW_TRY(gw_runner_collect(session->runner, out, err));
+    session->stats.inputs++;
+    session->stats.tokens += (int64_t)(count + decoder_count);
+    session->stats.batches++;
+    return gw_check_finite(session->model, out, input.tokens.count * width, err);
+}
