@@ -40,7 +40,7 @@ __device__ __forceinline__ uint64_t exchange(draw_memory &shared, uint64_t of_wa
 {
     __syncthreads();
     if (lane_index() == 0)
-        shared.of_warps[warp_index()] = of_warp;
+        shared.of_warps[threadIdx.x / WARP] = of_warp;
     __syncthreads();
     return shared.of_warps[lane_index()];
 }

@@ -170,7 +170,7 @@ __global__ __launch_bounds__(THREADS) void search_slices(const __grid_constant__
         add_to_softmax(softmax, logits);
         const float total = warp_total(softmax.total);
         if (lane_index() == 0)
-            shared.softmax[warp_index()] = {softmax.highest, total};
+            shared.softmax[threadIdx.x / WARP] = {softmax.highest, total};
         __syncthreads();
 
         const uint32_t allowed = ~own_byte(sets.banned) & ((1U << held) - 1), marked = own_byte(sets.marked);
