@@ -113,11 +113,11 @@ static void widen_rows(float *rows, const gw_tensor *tensor, int64_t first, int6
 }
 
 /* For a row w, w . norm(x) = (w' . x) / deviation(x) + w . shift, where w' is w * gain less its mean.
- * Turns the row into w', and returns w . shift. */
+ * Turns the row into w', and returns w . shift. An RMS norm has no shift, and leaves the mean in. */
 static double fold_row(float *row, int64_t k, const float *gain, const float *shift)
 {
     double sum = 0, shifted = 0;
-    for (int64_t i = 0; i < k; i++) {
+    for (int64_t i = 0; shift && i < k; i++) {
         sum += (double)row[i] * gain[i];
         shifted += (double)row[i] * shift[i];
     }
@@ -180,10 +180,7 @@ static void convert_rows(void *context, int64_t task, int thread)
     widen_rows(rows, job->tensor, first, count);
     for (int64_t i = 0; job->scale != 0 && i < count * k; i++)
         rows[i] *= job->scale;
-    for (int64_t i = 0; job->gain && !job->shift && i < count; i++)
-        for (int64_t column = 0; column < k; column++)
-            rows[i * k + column] *= job->gain[column];
-    for (int64_t i = 0; job->shift && i < count; i++)
+    for (int64_t i = 0; job->gain && i < count; i++)
         job->bias[first + i] = (float)(job->bias[first + i] + fold_row(rows + i * k, k, job->gain, job->shift));
     if (dtype == GW_F16 && overflows_fp16(rows, count * k))
         atomic_store(&job->overflowed, true);
@@ -245,7 +242,7 @@ gw_status gw_load_matrix(gw_loader *loader, const gw_matrix_recipe *recipe, gw_e
 
     float *gain = loader->vectors.floats, *shift = gain + k, *bias = shift + k;
     window job = {.scale = source->scale, .layout = recipe->layout, .scratch = loader->scratch.floats};
-    if (recipe->bias)
+    if (recipe->bias || recipe->x_norm)
         gather_bias(bias, n, recipe, bias + n);
     if (recipe->x_norm) {
         gw_widen(gain, recipe->x_norm->gain.data, recipe->x_norm->gain.dtype, (size_t)k);

@@ -98,11 +98,10 @@ static void link_launches(gw_plan *plan, int32_t last_step, const places *place_
     plan->input = gw_input_layout_for(plan->bucket, used[GW_ENCODER]);
     if (plan->bucket.output == GW_NEXT_TOKEN_LOGITS)
         plan->decoder_input = gw_input_layout_for(gw_decoder_side(plan->bucket), used[GW_DECODER]);
-    if (plan->bucket.search.beams) {
-        const int32_t last = plan->launch_count - 1;
-        plan->launches[last] =
-            (gw_launch){.loops = true, .x = read_result(plan, last - 1, last), .workspace.last = last};
-    }
+    const int32_t head = place_of[last_step].looping, search = head + 1;
+    if (head >= 0)
+        plan->launches[search] =
+            (gw_launch){.loops = true, .x = read_result(plan, head, search), .workspace.last = search};
 }
 
 int64_t gw_launch_rows(const gw_plan *plan, const gw_launch *launch)

@@ -24,11 +24,14 @@ void *gw_plan_result(const gw_plan *plan, const gw_plan_memory *memory)
 
 static gw_matrix result_of(const site *at, const gw_launch *launch)
 {
-    if (!launch)
-        return (gw_matrix){0};
     bool is_last = launch == &at->plan->launches[at->plan->launch_count - 1];
     void *data = is_last ? gw_plan_result(at->plan, at->memory) : address(at->memory, &launch->y);
     return (gw_matrix){data, launch->step->width + launch->step->padding, launch->step->dtype};
+}
+
+static gw_matrix addend_of(const site *at, const gw_launch *launch)
+{
+    return launch->addend ? result_of(at, launch->addend) : (gw_matrix){0};
 }
 
 int32_t gw_launch_moment_parts(const gw_launch *launch)
@@ -94,7 +97,7 @@ static gw_gemm_problem gemm(const site *at, const gw_launch *launch)
                              .constant_weights = true,
                              .bias = step->constants.bias,
                              .activation = step->activation,
-                             .residual = result_of(at, launch->addend),
+                             .residual = addend_of(at, launch),
                              .x_moments = moments_of(at, launch->x, step->x_norm),
                              .residual_moments = moments_of(at, launch->addend, step->addend_norm),
                              .residual_gain = step->constants.gain,
@@ -210,7 +213,7 @@ static gw_elementwise_problem elementwise(const site *at, const gw_launch *launc
                                     .width = launch->step->width,
                                     .live_rows = at->live_rows,
                                     .x = result_of(at, launch->x),
-                                    .addend = result_of(at, launch->addend),
+                                    .addend = addend_of(at, launch),
                                     .y = result_of(at, launch),
                                     .activation = launch->step->activation,
                                     .gated = launch->step->gated};

@@ -63,7 +63,7 @@ typedef enum gw_step_kind {
     GW_STEP_ELEMENTWISE
 } gw_step_kind;
 
-/* A step's weights as its kernel reads them. They lie together, from `start`. */
+/* A step's weights as its kernel reads them. They lie together from `start`, or a tied matrix alone does. */
 typedef struct gw_constants {
     void *start;
     size_t bytes;

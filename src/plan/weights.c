@@ -104,6 +104,10 @@ static void place_step(const gw_graph *graph, gw_step *step, cursor *at)
     constants->gain = step->norm || step->addend_norm ? claim(at, vector_bytes) : NULL;
     constants->shift = step->norm && !step->norm->rms ? claim(at, vector_bytes) : NULL;
     constants->bytes = at->used - used_before;
+    if (constants->shared_weights) {
+        constants->start = constants->weights.data;
+        constants->bytes = (size_t)(step->width * constants->weights.stride * gw_dtype_size(constants->weights.dtype));
+    }
 }
 
 /* Returns the bytes that the constants take. A NULL block only measures them. */

@@ -104,12 +104,13 @@ static gw_matrix filled_cache(gw_trial *trial, const beam_case *spec, gw_shape s
     const int64_t rows = shape.rows;
     shape.rows *= attention->cache.capacity;
     float *values = gw_random_values(trial, shape, shape.rows, (gw_spread){.radius = 2});
-    for (int64_t entry = 0; entry < shape.rows; entry++) {
-        const int64_t row = entry % rows, input = row / spec->beams, position = entry / rows;
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t input = row / spec->beams, last = spec->cached[input] - 1;
         const float *newest = host_row(trial, attention->cache.new_k, row, 0);
-        const bool is_newest = position == spec->cached[input] - 1 && spec->shared[input] != DONE;
-        for (int64_t i = 0; i < shape.width && position >= spec->cached[input] - 1; i++)
-            values[entry * shape.width + i] = is_newest ? newest[i] : NAN;
+        for (int64_t position = last; position < attention->cache.capacity; position++)
+            for (int64_t i = 0; i < shape.width; i++)
+                values[(position * rows + row) * shape.width + i] =
+                    position == last && spec->shared[input] != DONE ? newest[i] : NAN;
     }
     return gw_input(trial, shape, values);
 }
