@@ -96,18 +96,32 @@ __device__ __forceinline__ void choose_digit(draw_memory &shared, uint32_t goal)
     }
 }
 
+/* Adds a score's weight to its digit at `shift`, if its higher digits are those found. */
+__device__ __forceinline__ void weigh(draw_memory &shared, const gw_weighing &weighing, float score, uint32_t found,
+                                      int shift)
+{
+    const uint32_t digit = (gw_ordered(score) ^ found) >> shift;
+    if (score >= weighing.floor && digit < DIGITS)
+        atomicAdd(&shared.weights[digit], gw_weight(&weighing, score, shared.facts.options.temperature));
+}
+
 /* It is the floor if the weights never reach the goal. */
 __device__ __forceinline__ float find_cutoff(draw_memory &shared, candidates from, gw_weighing weighing)
 {
-    const float temperature = shared.facts.options.temperature;
-    uint32_t found = 0, known = 0, goal = weighing.goal;
+    uint32_t found = 0, goal = weighing.goal;
 #pragma unroll 1
     for (int shift = 24; shift >= 0; shift -= 8) {
-#pragma unroll 2
-        for (int i = threadIdx.x; i < from.count; i += THREADS) {
-            const float score = from.scores[i];
-            if (score >= weighing.floor && (gw_ordered(score) & known) == found)
-                atomicAdd(&shared.weights[gw_ordered(score) >> shift & 255], gw_weight(&weighing, score, temperature));
+        if (from.count <= THREADS) {
+            if (threadIdx.x < from.count)
+                weigh(shared, weighing, from.scores[threadIdx.x], found, shift);
+        } else {
+            for (int first = threadIdx.x; first < from.count; first += BATCH * THREADS) {
+                float scores[BATCH];
+                load_batch(from, first, scores);
+#pragma unroll
+                for (int i = 0; i < BATCH; i++)
+                    weigh(shared, weighing, scores[i], found, shift);
+            }
         }
         __syncthreads();
         if (warp_index() == 0)
@@ -116,7 +130,6 @@ __device__ __forceinline__ float find_cutoff(draw_memory &shared, candidates fro
         if (shared.digit < 0)
             return weighing.floor;
         found |= static_cast<uint32_t>(shared.digit) << shift;
-        known |= 255U << shift;
         goal = shared.goal;
     }
     return gw_unordered(found);

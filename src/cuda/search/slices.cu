@@ -1,21 +1,25 @@
 /* The search's pass over the logits. A block takes one slice of a row, a tile at a time; up to 65,536 tokens a row,
  * there is one tile. A thread holds 8 neighbouring logits, and a byte of each of the tile's sets of tokens.
  *
- * Each warp picks its best tokens one by one. Then each pick finds its place in the block by counting the better. */
+ * To select the best n tokens, teams of 4 threads take their maxima. The n-th highest of those is a bound that few more
+ * than n tokens reach. These go on a list, in any order, and each finds its place by counting the better ones. */
 #include "cuda/search/search.cuh"
 
 namespace
 {
 
-constexpr int WARPS = 8, THREADS = WARPS * WARP, HELD = 8, TILE = THREADS * HELD;
+constexpr int WARPS = 8, THREADS = WARPS * WARP, HELD = 8, TILE = THREADS * HELD, TEAM = 4;
 
 struct slice_memory {
     input_facts facts;
     uint32_t sets[2][TILE / 32]; /* banned, marked */
     gw_slice_softmax softmax[WARPS];
-    /* Of unmarked and of marked tokens: each warp's picks, then the best of the earlier tiles. */
-    gw_ranked_token picks[2][(WARPS + 1) * GW_MAX_DEPTH];
-    gw_ranked_token earlier[2][GW_MAX_DEPTH];
+    alignas(float4) float maxima[THREADS / TEAM];
+    gw_ranked_token list[TILE + GW_MAX_DEPTH];
+    /* For unmarked and for marked tokens: */
+    uint32_t bound[2];
+    int listed[2];
+    gw_ranked_token earlier[2][GW_MAX_DEPTH]; /* the best of the tiles so far */
 };
 
 /* Those from `count` on are -inf. */
@@ -49,51 +53,70 @@ __device__ __forceinline__ void add_to_softmax(gw_slice_softmax &softmax, const 
     softmax = {highest, total};
 }
 
-/* Fills the warp's part of `picks` from the tokens in `wanted`. A missing pick is its own index, so all differ. */
-__device__ __forceinline__ void pick_in_warp(const float (&logits)[HELD], uint32_t wanted, int first_token, int depth,
-                                             gw_ranked_token *picks)
+__device__ __forceinline__ float find_bound(slice_memory &shared, int group, float highest, int depth)
 {
-    uint32_t orders[HELD];
+    const int member = threadIdx.x % TEAM;
+    highest = fmaxf(highest, __shfl_xor_sync(ALL_LANES, highest, 1));
+    highest = fmaxf(highest, __shfl_xor_sync(ALL_LANES, highest, 2));
+    if (member == 0)
+        shared.maxima[threadIdx.x / TEAM] = highest;
+    __syncthreads();
+    int higher = 0;
 #pragma unroll
-    for (int i = 0; i < HELD; i++)
-        orders[i] = wanted >> i & 1 ? gw_ordered(logits[i]) : 0;
-    const int first = warp_index() * depth;
-    for (int index = first; index < first + depth; index++) {
-        uint32_t mine = orders[0];
-#pragma unroll
-        for (int i = 1; i < HELD; i++)
-            mine = max(mine, orders[i]);
-        const uint32_t top = warp_highest(mine);
-        int place = HELD - 1;
-#pragma unroll
-        for (int i = HELD - 2; i >= 0; i--)
-            place = orders[i] == mine ? i : place;
-        const bool won = first_lane_where(mine == top) == lane_index();
-        if (won)
-            picks[index] = top ? ranked(top, first_token + place) : index;
-        place = won ? place : -1;
-#pragma unroll
-        for (int i = 0; i < HELD; i++)
-            orders[i] = i == place ? 0 : orders[i];
+    for (int i = 0; i < THREADS / TEAM / 4; i += TEAM) {
+        const float4 four = reinterpret_cast<const float4 *>(shared.maxima)[i + member];
+        higher += (four.x > highest) + (four.y > highest) + (four.z > highest) + (four.w > highest);
     }
+    higher += __shfl_xor_sync(ALL_LANES, higher, 1);
+    higher += __shfl_xor_sync(ALL_LANES, higher, 2);
+    if (member == 0 && higher < depth)
+        atomicMin(&shared.bound[group], gw_ordered(highest));
+    __syncthreads();
+    return fmaxf(gw_unordered(shared.bound[group]), -FLT_MAX);
 }
 
-/* Writes the best `depth` of the picks in order, `stride` apart. Four threads count for each pick. */
-__device__ __forceinline__ void order_picks(const gw_ranked_token *picks, int count, int depth, gw_ranked_token *out,
-                                            int stride)
+/* Lists the best `depth` of the `wanted` tokens, and a few more. The block must synchronise afterwards. */
+__device__ __forceinline__ void list_best(slice_memory &shared, int group, const float (&logits)[HELD], uint32_t wanted,
+                                          int first_token, int depth)
 {
-    constexpr int TEAM = 4;
-    const int member = threadIdx.x % TEAM;
-    for (int first = warp_index() * (WARP / TEAM); first < count; first += THREADS / TEAM) {
-        const int index = first + lane_index() / TEAM;
-        const gw_ranked_token mine = picks[min(index, count - 1)];
+    float highest = -INFINITY;
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        highest = wanted >> i & 1 ? fmaxf(highest, logits[i]) : highest;
+    const float bound = find_bound(shared, group, highest, depth);
+    if (highest < bound)
+        return;
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        wanted &= logits[i] >= bound ? ~0U : ~(1U << i);
+    int place = atomicAdd(&shared.listed[group], __popc(wanted));
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        if (wanted >> i & 1)
+            shared.list[place++] = ranked(gw_ordered(logits[i]), first_token + i);
+}
+
+__device__ __forceinline__ void list_earlier(slice_memory &shared, int group, int depth)
+{
+    if (threadIdx.x < depth && order_of(shared.earlier[group][threadIdx.x]))
+        shared.list[atomicAdd(&shared.listed[group], 1)] = shared.earlier[group][threadIdx.x];
+}
+
+/* Writes the list's best `depth` in order, `stride` apart. Ties can make the list long, so a loser stops counting. */
+__device__ __forceinline__ void order_list(const gw_ranked_token *list, int count, int depth, gw_ranked_token *out,
+                                           int stride)
+{
+    constexpr int AT_ONCE = 8;
+    if (threadIdx.x >= count && threadIdx.x < depth)
+        out[threadIdx.x * stride] = 0;
+    for (int index = threadIdx.x; index < count; index += THREADS) {
+        const gw_ranked_token mine = list[index];
         int better = 0;
-#pragma unroll 5
-        for (int other = member; other < count; other += TEAM)
-            better += picks[other] > mine;
-        better += __shfl_xor_sync(ALL_LANES, better, 1);
-        better += __shfl_xor_sync(ALL_LANES, better, 2);
-        if (member == 0 && index < count && better < depth)
+        for (int first = 0; first < count && better < depth; first += AT_ONCE)
+#pragma unroll
+            for (int other = first; other < first + AT_ONCE; other++)
+                better += other < count && list[other] > mine;
+        if (better < depth)
             out[better * stride] = mine;
     }
 }
@@ -110,28 +133,19 @@ __device__ __forceinline__ void store_scores(float *to, gw_scoring scoring, cons
         *reinterpret_cast<float4 *>(to + i) = make_float4(scores[i], scores[i + 1], scores[i + 2], scores[i + 3]);
 }
 
-__device__ __forceinline__ void clear_sets(slice_memory &shared)
+__device__ __forceinline__ void clear_for_tile(slice_memory &shared)
 {
     if (threadIdx.x < 2 * TILE / 32)
         shared.sets[threadIdx.x % 2][threadIdx.x / 2] = 0;
+    if (threadIdx.x < 2) {
+        shared.bound[threadIdx.x] = UINT32_MAX;
+        shared.listed[threadIdx.x] = 0;
+    }
 }
 
 __device__ __forceinline__ uint32_t own_byte(const uint32_t *set)
 {
     return reinterpret_cast<const uint8_t *>(set)[threadIdx.x];
-}
-
-/* After a tile that is not the last: its best become the next one's extra picks. */
-__device__ __forceinline__ void carry_picks(slice_memory &shared, int depth)
-{
-    __syncthreads();
-    clear_sets(shared);
-    if (threadIdx.x < 2 * depth) {
-        const int group = threadIdx.x % 2, index = WARPS * depth + threadIdx.x / 2;
-        const gw_ranked_token best = shared.earlier[group][threadIdx.x / 2];
-        shared.picks[group][index] = order_of(best) ? best : index;
-    }
-    __syncthreads();
 }
 
 template <bool SAMPLING>
@@ -146,7 +160,7 @@ __global__ __launch_bounds__(THREADS) void search_slices(const __grid_constant__
     const int begin = slice * width, end = min(begin + width, state.shape.vocabulary), offset = threadIdx.x * HELD;
     const float *source = gw_search_logits(&arguments.problem, input, beam) + offset;
     const int32_t *fact = source_of_fact(state, input, threadIdx.x);
-    clear_sets(shared);
+    clear_for_tile(shared);
     wait_for_previous_kernel();
     admit_next_kernel();
 
@@ -183,20 +197,25 @@ __global__ __launch_bounds__(THREADS) void search_slices(const __grid_constant__
 #pragma unroll
             for (int i = 0; i < HELD; i++)
                 logits[i] = scoring.forced ? 0.0F : logits[i];
-            for (int group = 0; group < groups; group++)
-                pick_in_warp(logits, allowed & (group ? marked : ~marked), tile + offset, depth, shared.picks[group]);
-            __syncthreads();
-            for (int group = 0; group < groups; group++)
-                order_picks(shared.picks[group], (WARPS + (tile > begin)) * depth, depth,
-                            last ? best_of_row(workspace, row, group) + slice : shared.earlier[group],
-                            last ? GW_SLICES : 1);
+            for (int group = 0; group < groups; group++) {
+                const uint32_t others = scoring.forced ? 0 : ~marked;
+                list_best(shared, group, logits, allowed & (group ? marked : others), tile + offset, depth);
+                if (tile > begin)
+                    list_earlier(shared, group, depth);
+                __syncthreads();
+                order_list(shared.list, shared.listed[group], depth,
+                           last ? best_of_row(workspace, row, group) + slice : shared.earlier[group],
+                           last ? GW_SLICES : 1);
+            }
         }
         if (last)
             break;
         load_logits(source + tile + TILE, end - tile - TILE - offset, logits);
-        carry_picks(shared, SAMPLING ? 0 : depth);
+        __syncthreads();
+        clear_for_tile(shared);
+        __syncthreads();
     }
-    /* The last warp has the fewest picks to order. */
+    /* The last warp seldom has any of the list to order. */
     if (warp_index() == WARPS - 1) {
         softmax = join_softmax(lane_index() < WARPS ? shared.softmax[lane_index()] : gw_slice_softmax{-FLT_MAX, 0.0F});
         if (lane_index() == 0)

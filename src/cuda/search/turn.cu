@@ -25,6 +25,8 @@ __device__ __forceinline__ void merge_slices(const gw_ranked_token *lists, int d
 #pragma unroll
     for (int i = 0; i < QUEUE; i++)
         queue[i] = i < depth ? __ldcg(lists + i * GW_SLICES) : 0;
+    if (lane_index() == 0)
+        out[depth] = 0;
     for (int place = 0, loaded = QUEUE; place < depth; place++) {
         const uint32_t top = warp_highest(order_of(queue[0]));
         if (first_lane_where(order_of(queue[0]) == top) == lane_index()) {
@@ -179,12 +181,13 @@ __device__ __forceinline__ void inherit_slots(const gw_search_step &step, slot_p
 /* Before the wait. Rows past the last are dead. */
 __device__ __forceinline__ void prepare(turn_memory &shared, const gw_search_state &state, int input)
 {
-    for (int i = threadIdx.x; i < 2 * GW_MAX_BEAMS * (GW_MAX_DEPTH + 1); i += blockDim.x)
-        (&shared.best[0][0][0])[i] = 0;
-    if (threadIdx.x < GW_MAX_BEAMS) {
-        const int beam = threadIdx.x, row = input * state.shape.beams + beam;
+    /* By a warp that fetches no facts, so that the loads overlap. */
+    static_assert(FACT_WORDS <= (MIN_WARPS - 1) * WARP);
+    if (warp_index() == MIN_WARPS - 1) {
+        const int beam = lane_index(), row = input * state.shape.beams + beam;
         shared.sums[beam] = beam < state.shape.beams ? __ldcg(state.sums + row) : -INFINITY;
         shared.log_totals[beam] = 0.0F;
+        shared.best[0][beam][0] = shared.best[1][beam][0] = 0;
         shared.next[beam] = gw_no_continuation();
         if (beam < state.shape.beams) {
             const int4 words = __ldcg(reinterpret_cast<const int4 *>(state.pool + row));
