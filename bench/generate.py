@@ -61,11 +61,14 @@ def report_token(model: godwit.Model, reference: Any, beams: int, options: argpa
 
 
 def report_kernels(model: godwit.Model, beams: int) -> None:
-    """Kernels overlap, so each is given the time from its predecessor's end to its own."""
-    search = searcher(model, beams, NEW_TOKENS)
-    search()
+    """Kernels overlap, so each is given the time from its predecessor's end to its own.
+
+    The profiler sees into a loop only if it was running when the graph was built, so `model` must be fresh. It also
+    pauses between turns, which the first kernel's time shows.
+    """
+    print(f"{model.family}, {beams} beam(s), the kernels of a step:")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        search()
+        searcher(model, beams, NEW_TOKENS)()
     on_gpu = (event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA)
     ends = sorted((event.time_range.end, event.name) for event in on_gpu)
     # The decoder's embedding begins each step.
@@ -122,8 +125,9 @@ def main() -> None:
                 report_token(model, reference, beams, options)
             if family == "gpt2":
                 report_limits(reference, Path(scratch, "ending"), options)
-            for beams in WORKLOADS[family] if options.kernels else ():
-                report_kernels(model, beams)
+        for family in options.families if options.kernels else ():  # last, since the profiler slows what follows
+            for beams in WORKLOADS[family]:
+                report_kernels(godwit.load(Path(scratch, family), options.device), beams)
 
 
 if __name__ == "__main__":
