@@ -5,7 +5,7 @@ endif()
 option(GODWIT_ALL_GPUS "Build the portable kernels for every GPU from Turing on, not for Hopper alone" ON)
 option(GODWIT_BOUNDED_WAITS "Give up on a barrier that never opens, instead of hanging; for work on kernels" OFF)
 
-set(hopper_kernels sm90/attention.cu sm90/gemm_dense.cu sm90/gemm_split.cu)
+set(hopper_kernels sm90/attention.cu sm90/gemm_dense.cu sm90/gemm_resident.cu sm90/gemm_split.cu)
 set(ampere_kernels mma/attention_tf32x3.cu)
 set(turing_kernels simt/attention.cu simt/elementwise.cu simt/gemm.cu simt/norm.cu simt/pool.cu)
 
@@ -21,7 +21,7 @@ foreach(family hopper ampere turing)
   set_source_files_properties(${${family}_kernels} PROPERTIES COMPILE_OPTIONS "${${family}_targets}")
 endforeach()
 
-# list(PREPEND CMAKE_CUDA_COMPILER_LAUNCHER sh ${PROJECT_SOURCE_DIR}/cmake/refuse_slow_kernels.sh)
+list(PREPEND CMAKE_CUDA_COMPILER_LAUNCHER sh ${PROJECT_SOURCE_DIR}/cmake/refuse_slow_kernels.sh)
 
 godwit_layer(cuda
   SOURCES ${hopper_kernels} ${ampere_kernels} ${turing_kernels} sm90/tensor_map.c

@@ -4,12 +4,10 @@
 #include "cuda/kernels.h"
 
 #include <cuda_runtime.h>
+#include <type_traits>
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFFU;
-
-#include <stdlib.h>
-#define KNOB(bit) (getenv("GW_KNOBS") && (atoi(getenv("GW_KNOBS")) & (bit)))
 
 struct launch_shape {
     dim3 grid;
@@ -27,9 +25,9 @@ gw_status launch(const gw_stream *stream, void (*kernel)(Arguments), launch_shap
         return GW_OK;
     /* Always the device's limit: another thread may be about to launch the same kernel with more than this call. */
     if (shape.shared_bytes > DEFAULT_SHARED_LIMIT)
-        GW_TRY(gw_cuda_check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                                  stream->device->max_shared_bytes),
-                             "raising a kernel's shared memory limit", err));
+        GW_TRY(gw_cuda_check(
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, stream->device->max_shared_bytes),
+            "raising a kernel's shared memory limit", err));
 
     cudaLaunchAttribute attributes[3] = {};
     cudaLaunchConfig_t config = {};
@@ -78,6 +76,35 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer)
 {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
+
+/* The start of dynamic shared memory. Without the shuffle the compiler derives it again inside loops, from a special
+ * register that is slow to read. */
+__device__ __forceinline__ uint32_t shared_base()
+{
+    extern __shared__ __align__(1024) char dynamic_shared[];
+    return __shfl_sync(ALL_LANES, shared_address(dynamic_shared), 0);
+}
+
+template <typename T>
+__device__ __forceinline__ T *shared_pointer(uint32_t address)
+{
+    return static_cast<T *>(__cvta_shared_to_generic(address));
+}
+
+/* Division by a launch's constant, in a few instructions instead of forty. Exact for operands below 2^20. */
+struct divisor {
+    uint64_t multiplier;
+
+    static divisor of(int64_t value)
+    {
+        return {static_cast<uint64_t>(gw_ceil_div(1LL << 40, value))};
+    }
+
+    __device__ __forceinline__ int into(int dividend) const
+    {
+        return static_cast<int>(static_cast<uint32_t>(dividend) * multiplier >> 40);
+    }
+};
 
 /* The shuffle tells the compiler that a warp's lanes agree, which keeps what follows in uniform registers. */
 __device__ __forceinline__ int warp_index()

@@ -111,6 +111,13 @@ __device__ __forceinline__ float fast_reciprocal(float x)
     return reciprocal;
 }
 
+__device__ __forceinline__ float fast_rsqrt(float x)
+{
+    float root;
+    asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x));
+    return root;
+}
+
 /* Over each aligned group of LANES lanes; all of them get the result. */
 template <int LANES>
 __device__ __forceinline__ float lanes_sum(float value)
@@ -130,15 +137,16 @@ __device__ __forceinline__ float lanes_max(float value)
     return value;
 }
 
-/* Lane l gets the warp's sum of values[l % COUNT]. Each round halves what a lane carries, which saves most shuffles. */
-template <int COUNT, int DISTANCE = 1>
-__device__ __forceinline__ float warp_sum_each(const float (&values)[COUNT])
+/* Lane l gets the sum of values[l % COUNT] over its group of LANES. Each round halves what a lane carries, which saves
+ * most shuffles. */
+template <int LANES, int COUNT, int DISTANCE = 1>
+__device__ __forceinline__ float lanes_sum_each(const float (&values)[COUNT])
 {
-    if constexpr (DISTANCE == WARP) {
+    if constexpr (DISTANCE == LANES) {
         return values[0];
     } else if constexpr (COUNT == 1) {
         const float sum[] = {values[0] + __shfl_xor_sync(ALL_LANES, values[0], DISTANCE)};
-        return warp_sum_each<1, 2 * DISTANCE>(sum);
+        return lanes_sum_each<LANES, 1, 2 * DISTANCE>(sum);
     } else {
         bool odd = (lane_index() & DISTANCE) != 0;
         float kept[COUNT / 2];
@@ -146,6 +154,6 @@ __device__ __forceinline__ float warp_sum_each(const float (&values)[COUNT])
         for (int i = 0; i < COUNT / 2; i++)
             kept[i] = (odd ? values[2 * i + 1] : values[2 * i]) +
                       __shfl_xor_sync(ALL_LANES, odd ? values[2 * i] : values[2 * i + 1], DISTANCE);
-        return warp_sum_each<COUNT / 2, 2 * DISTANCE>(kept);
+        return lanes_sum_each<LANES, COUNT / 2, 2 * DISTANCE>(kept);
     }
 }

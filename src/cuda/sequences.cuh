@@ -79,7 +79,8 @@ inline gw_status attention_grid(const gw_attention_problem &attention, int tile,
 {
     int64_t blocks = query_slots(attention, tile) * attention.heads;
     if (blocks > INT32_MAX)
-        return GW_FAIL(err, GW_UNSUPPORTED, "attention over %lld tiles does not fit one launch", static_cast<long long>(blocks));
+        return GW_FAIL(err, GW_UNSUPPORTED, "attention over %lld tiles does not fit one launch",
+                       static_cast<long long>(blocks));
     *grid = dim3(blocks);
     return GW_OK;
 }

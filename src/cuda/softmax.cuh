@@ -45,6 +45,16 @@ struct online_softmax {
         }
     }
 
+    /* Takes in a row's peak and whole sum over other keys. Returns the factors for our output and for theirs. */
+    __device__ __forceinline__ float2 merge(int row, float their_peak, float their_sum)
+    {
+        float raised = fmaxf(peak[row], their_peak);
+        float2 factors = {fast_exp2(peak[row] - raised), fast_exp2(their_peak - raised)};
+        peak[row] = raised;
+        sum[row] = sum[row] * factors.x + their_sum / 4 * factors.y;
+        return factors;
+    }
+
     __device__ __forceinline__ float normaliser(int row) const
     {
         return fast_reciprocal(lanes_sum<4>(sum[row]));

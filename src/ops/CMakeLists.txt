@@ -1,3 +1,3 @@
 godwit_layer(ops
-  SOURCES op.c rows.c attention.c elementwise.c embedding.c gemm.c norm.c pool.c sm90_attention.c sm90_gemm.c
+  SOURCES op.c rows.c attention.c elementwise.c embedding.c gemm.c norm.c pool.c sm90_attention.c sm90_estimates.c sm90_gemm.c
   USES godwit_cpu $<TARGET_NAME_IF_EXISTS:godwit_cuda>)

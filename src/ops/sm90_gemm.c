@@ -1,10 +1,20 @@
-/* Which GEMMs the Hopper kernels take, and what each way of tiling them is expected to cost. */
+/* Which GEMMs the Hopper kernels take, and the ways in which each can tile them. */
+#include "ops/sm90_estimates.h"
 #include "ops/sm90_rows.h"
-#include "problem/sm90_shapes.h"
 
-#include <math.h>
+#define TILE(m, n) {.tile_m = (m), .tile_n = (n), .cluster = 1},
+#define TILE_WITH_STAGES(m, n, slabs) {.tile_m = (m), .tile_n = (n), .cluster = 1, .stages = (slabs)},
+static const gw_tactic resident_tiles[] = {GW_SM90_RESIDENT_TILES(TILE_WITH_STAGES)};
+static const gw_tactic dense_tiles[] = {GW_SM90_DENSE_TILES(TILE)};
+static const gw_tactic split_tiles[] = {GW_SM90_SPLIT_TILES(TILE)};
+static const gw_tactic tf32x3_tiles[] = {GW_SM90_TF32X3_TILES(TILE)};
+static const int cluster_sizes[] = {1, 2, 3, 4, 6, 8};
 
-enum { MAX_CLUSTER = 8, SHARED_BYTES_RESERVED_A_BLOCK = 1024 };
+/* Fewer stages than this cannot cover a load's latency, nor hold a residual beside a slab. */
+enum { FEWEST_STAGES = 3 };
+
+/* The dense kernel's division is exact below this many tiles. */
+enum { DENSE_TILE_LIMIT = 1 << 20 };
 
 static bool rows_aligned(gw_matrix matrix)
 {
@@ -19,20 +29,40 @@ static const char *any_declines(const gw_device *device, const gw_gemm_problem *
         return "needs fp32 operands";
     if (!fp32 && gemm->x.dtype != GW_F16 && gemm->x.dtype != GW_BF16)
         return "needs fp16 or bf16 operands";
-    if (gemm->y.dtype != gemm->x.dtype)
-        return "writes only the operands' type";
     if (gemm->w_layout != GW_WEIGHT_ROWS)
         return "needs weights in rows";
-    if (gemm->m == 0 || gemm->n == 0 || gemm->k == 0)
-        return "needs a product that is not empty";
     if (gemm->m > 4000000 || gemm->n > 4000000 || gemm->k > 4000000)
         return "takes sizes of at most 4,000,000";
     if (!rows_aligned(gemm->x) || !rows_aligned(gemm->w) || !rows_aligned(gemm->y) ||
         (gemm->residual.data && !rows_aligned(gemm->residual)))
         return "needs rows that start on multiples of 16 bytes";
-    if (gemm->n % 2 != 0)
-        return "needs an even n";
+    if (gemm->y.dtype != gemm->x.dtype && (gemm->residual.data || gemm->y_moments))
+        return "takes a residual or moments only in the operands' type";
+    if (gemm->n % 2 != 0 && (gemm->y.dtype != GW_F32 || gemm->residual.data || gemm->y_moments))
+        return "needs an even n, unless it writes plain fp32";
     return NULL;
+}
+
+static bool resident_tile_fits(const gw_gemm_problem *gemm, gw_tactic tile)
+{
+    /* A row's moments are summed across a power of two of lanes. */
+    bool can_sum_rows = (tile.tile_n & (tile.tile_n - 1)) == 0;
+    return gw_sm90_resident_warps(tile, gemm->k) <=
+               GW_SM90_RESIDENT_WARP_LIMIT(tile.tile_m, tile.tile_n, tile.stages) &&
+           (can_sum_rows || !gemm->y_moments);
+}
+
+const char *gw_sm90_resident_declines(const gw_device *device, const gw_problem *problem)
+{
+    const gw_gemm_problem *gemm = &problem->gemm;
+    const char *reason = any_declines(device, gemm, false);
+    if (reason)
+        return reason;
+    if (gemm->y.dtype != gemm->x.dtype)
+        return "writes only the operands' type";
+    if (gemm->k % 64 != 0 || !resident_tile_fits(gemm, resident_tiles[GW_COUNT(resident_tiles) - 1]))
+        return "needs k to be a multiple of 64, and at most 3072";
+    return gemm->m > 128 ? "is for at most 128 rows" : NULL;
 }
 
 const char *gw_sm90_dense_declines(const gw_device *device, const gw_problem *problem)
@@ -41,12 +71,30 @@ const char *gw_sm90_dense_declines(const gw_device *device, const gw_problem *pr
     const char *reason = any_declines(device, gemm, false);
     if (reason)
         return reason;
+    if (gemm->y.dtype != gemm->x.dtype)
+        return "writes only the operands' type";
     if (gemm->n % GW_SM90_DENSE_CHUNK != 0)
         return "needs n to be a multiple of 32";
+    if (gw_sm90_tiles(gemm, dense_tiles[GW_COUNT(dense_tiles) - 1]) >= DENSE_TILE_LIMIT)
+        return "takes fewer than 2^20 tiles";
     if (gemm->activation == GW_SILU || gemm->activation == GW_TANH || gemm->activation == GW_SIGMOID)
         return "applies no activation but GELU and ReLU";
-    if (gemm->activation != GW_IDENTITY && (gemm->residual.data || gemm->y_moments))
-        return "takes neither a residual nor moments after an activation";
+    if (gemm->activation != GW_IDENTITY && gemm->residual.data)
+        return "takes an activation or a residual, not both";
+    if (gemm->y_moments && !gemm->residual.data)
+        return "writes moments only with a residual";
+    return NULL;
+}
+
+const char *gw_sm90_dense_split_declines(const gw_device *device, const gw_problem *problem)
+{
+    const char *reason = gw_sm90_dense_declines(device, problem);
+    if (reason)
+        return reason;
+    if (problem->gemm.k <= GW_SM90_SLAB_BYTES / 2)
+        return "needs a k of more than 64 to divide";
+    if (gw_ceil_div(problem->gemm.m, 128) * gw_ceil_div(problem->gemm.n, 128) > device->processors)
+        return "is for products with fewer tiles than multiprocessors";
     return NULL;
 }
 
@@ -60,103 +108,94 @@ const char *gw_sm90_tf32x3_declines(const gw_device *device, const gw_problem *p
     return any_declines(device, &problem->gemm, true);
 }
 
-static int64_t slabs_of(const gw_gemm_problem *gemm)
+int gw_sm90_resident_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])
 {
-    return gw_ceil_div(gemm->k * gw_dtype_size(gemm->x.dtype), GW_SM90_SLAB_BYTES);
+    int count = 0;
+    for (size_t i = 0; i < GW_COUNT(resident_tiles); i++)
+        if (resident_tile_fits(&problem->gemm, resident_tiles[i]))
+            out[count++] =
+                (gw_candidate){resident_tiles[i], gw_sm90_resident_estimate(device, &problem->gemm, resident_tiles[i])};
+    return count;
 }
 
-static float dense_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+typedef enum ring_kernel { DENSE, DENSE_SPLIT, SPLIT } ring_kernel;
+
+/* The deepest ring that fits in `bytes` and that a block can use; 0 if none is deep enough. */
+static int stages_within(ring_kernel kernel, const gw_gemm_problem *gemm, gw_tactic tactic, int bytes)
 {
-    int64_t tiles = gw_ceil_div(gemm->m, tactic.tile_m) * gw_ceil_div(gemm->n, tactic.tile_n);
-    float waves = (float)gw_ceil_div(tiles, device->processors);
-    float slab = fmaxf(4.4F * (float)tactic.tile_n, 2.8F * (float)(tactic.tile_n + tactic.tile_m));
-    return 3.0F + (waves * (float)slabs_of(gemm) * slab + 8.0F * (float)tactic.tile_n) / 1700.0F + 0.1F * (float)tactic.cluster;
+    int64_t slabs = gw_ceil_div(gw_sm90_slabs(gemm), kernel == DENSE ? 1 : tactic.cluster);
+    int64_t useful = kernel == SPLIT ? slabs : gw_max(FEWEST_STAGES, slabs + (gemm->residual.data != NULL));
+    for (tactic.stages = (int)gw_min(useful, GW_SM90_MAX_STAGES); tactic.stages >= gw_min(useful, FEWEST_STAGES);
+         tactic.stages--) {
+        int needed = kernel == SPLIT ? gw_sm90_split_shared_bytes(tactic, gemm->x.dtype == GW_F32)
+                                     : gw_sm90_dense_shared_bytes(tactic, kernel == DENSE_SPLIT);
+        if (needed <= bytes)
+            return tactic.stages;
+    }
+    return 0;
+}
+
+static bool is_on_offer(ring_kernel kernel, const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+{
+    int64_t tiles = gw_sm90_tiles(gemm, tactic);
+    switch (kernel) {
+    case DENSE:
+        return tactic.cluster <= 4 && tactic.tile_m % tactic.cluster == 0 &&
+               gw_ceil_div(gemm->n, tactic.tile_n) % tactic.cluster == 0 && tiles < DENSE_TILE_LIMIT;
+    case DENSE_SPLIT:
+        return tactic.cluster > 1 && tactic.cluster <= gw_sm90_slabs(gemm) && GW_SM90_DENSE_CAN_DIVIDE_K(tactic.tile_n);
+    case SPLIT:
+        break;
+    }
+    bool is_mostly_padding = tactic.tile_m > 16 && tactic.tile_m >= 2 * gemm->m;
+    bool is_too_small = tactic.tile_m < 64 && gemm->m > 16LL * tactic.tile_m;
+    bool divides_in_vain = tactic.cluster > 1 &&
+                           (tactic.cluster > gw_sm90_slabs(gemm) || tiles * tactic.cluster > 3LL * device->processors);
+    return !is_mostly_padding && !is_too_small && !divides_in_vain;
+}
+
+/* Each tile and cluster comes with the deepest ring and, where that differs, one that takes half of a multiprocessor,
+ * which lets the next kernel load its weights beside it. */
+static int ring_tactics(ring_kernel kernel, const gw_device *device, const gw_gemm_problem *gemm,
+                        const gw_tactic *tiles, size_t tile_count, gw_candidate *out)
+{
+    int count = 0;
+    for (size_t i = 0; i < tile_count * GW_COUNT(cluster_sizes); i++) {
+        gw_tactic tactic = tiles[i / GW_COUNT(cluster_sizes)];
+        tactic.cluster = cluster_sizes[i % GW_COUNT(cluster_sizes)];
+        if (!is_on_offer(kernel, device, gemm, tactic))
+            continue;
+        bool is_light = kernel == SPLIT || GW_SM90_DENSE_IS_LIGHT(tactic.tile_m, tactic.tile_n);
+        int shallow = is_light ? stages_within(kernel, gemm, tactic, gw_sm90_half_shared_bytes(device)) : 0;
+        int deep = stages_within(kernel, gemm, tactic, device->max_shared_bytes);
+        const int depths[] = {shallow, deep > shallow ? deep : 0};
+        for (size_t d = 0; d < GW_COUNT(depths); d++) {
+            tactic.stages = depths[d];
+            if (tactic.stages > 0)
+                out[count++] = (gw_candidate){
+                    tactic, kernel == SPLIT ? gw_sm90_split_estimate(device, gemm, tactic)
+                                            : gw_sm90_dense_estimate(device, gemm, tactic, kernel == DENSE_SPLIT)};
+        }
+    }
+    return count;
 }
 
 int gw_sm90_dense_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])
 {
-#define TILE(n) n,
-    static const int widths[] = {GW_SM90_DENSE_TILES(TILE)};
-#undef TILE
-    const gw_gemm_problem *gemm = &problem->gemm;
-    int count = 0;
-    for (size_t i = 0; i < GW_COUNT(widths); i++) {
-        for (int cluster = 1; cluster <= 4; cluster *= 2) {
-            if (gw_ceil_div(gemm->n, widths[i]) % cluster != 0)
-                continue;
-            gw_tactic tactic = {GW_SM90_DENSE_ROWS, widths[i], cluster, GW_SM90_MAX_STAGES};
-            while (gw_sm90_dense_shared_bytes(tactic) > device->max_shared_bytes)
-                tactic.stages--;
-            out[count++] = (gw_candidate){tactic, dense_estimate(device, gemm, tactic)};
-        }
-    }
-    return count;
+    return ring_tactics(DENSE, device, &problem->gemm, dense_tiles, GW_COUNT(dense_tiles), out);
 }
 
-static float split_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+int gw_sm90_dense_split_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])
 {
-    bool fp32 = gemm->x.dtype == GW_F32;
-    int64_t blocks = gw_ceil_div(gemm->m, tactic.tile_m) * gw_ceil_div(gemm->n, tactic.tile_n) * tactic.cluster;
-    float waves = (float)gw_ceil_div(blocks, device->processors);
-    float area = (float)(tactic.tile_m * tactic.tile_n);
-    float slab = fmaxf(area * (fp32 ? 0.11F : 0.035F), 2.8F * (float)(tactic.tile_n + tactic.tile_m));
-    float finish = area * (tactic.cluster > 1 ? 0.2F : 0.12F) + (tactic.cluster > 1 ? 400.0F : 0.0F);
-    float slabs = (float)gw_ceil_div(slabs_of(gemm), tactic.cluster);
-    return 1.0F + waves * (900.0F + slabs * slab + finish) / 1700.0F + 0.002F * (float)tactic.stages;
+    return ring_tactics(DENSE_SPLIT, device, &problem->gemm, dense_tiles, GW_COUNT(dense_tiles), out);
 }
-
-/* The deepest ring that fits in `bytes`, or that holds all of a block's slabs; 0 if none is deep enough. */
-static int split_stages(const gw_gemm_problem *gemm, gw_tactic tactic, int bytes)
-{
-    int64_t slabs = gw_ceil_div(slabs_of(gemm), tactic.cluster);
-    for (tactic.stages = (int)gw_min(slabs, GW_SM90_MAX_STAGES); tactic.stages >= gw_min(slabs, 3); tactic.stages--)
-        if (gw_sm90_split_shared_bytes(tactic, gemm->x.dtype == GW_F32) <= bytes)
-            return tactic.stages;
-    return 0;
-}
-
-static int split_tactics(const gw_device *device, const gw_gemm_problem *gemm, const gw_tactic *tiles,
-                         size_t tile_count, gw_candidate *out)
-{
-    static const int clusters[] = {1, 2, 3, 4, 6, MAX_CLUSTER};
-    /* A block that takes half of a multiprocessor lets the next kernel load its weights beside it. */
-    int half = (device->max_shared_bytes - SHARED_BYTES_RESERVED_A_BLOCK) / 2;
-    int count = 0;
-    for (size_t i = 0; i < tile_count; i++) {
-        gw_tactic tactic = tiles[i];
-        int64_t row_tiles = gw_ceil_div(gemm->m, tactic.tile_m);
-        int64_t output_tiles = row_tiles * gw_ceil_div(gemm->n, tactic.tile_n);
-        bool is_mostly_padding = i > 0 && tactic.tile_m >= 2 * gemm->m;
-        bool is_too_small = tactic.tile_m < 64 && row_tiles > 16;
-        if (is_mostly_padding || is_too_small)
-            continue;
-        for (size_t c = 0; c < GW_COUNT(clusters); c++) {
-            tactic.cluster = clusters[c];
-            if (c > 0 && (tactic.cluster > slabs_of(gemm) || output_tiles * tactic.cluster > 3LL * device->processors))
-                break;
-            int shallow = split_stages(gemm, tactic, half);
-            int deep = split_stages(gemm, tactic, device->max_shared_bytes);
-            int depths[] = {shallow, deep > shallow ? deep : 0};
-            for (size_t d = 0; d < GW_COUNT(depths); d++) {
-                tactic.stages = depths[d];
-                if (tactic.stages > 0)
-                    out[count++] = (gw_candidate){tactic, split_estimate(device, gemm, tactic)};
-            }
-        }
-    }
-    return count;
-}
-
-#define TILE(m, n) {.tile_m = (m), .tile_n = (n)},
 
 int gw_sm90_split_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])
 {
-    static const gw_tactic tiles[] = {GW_SM90_SPLIT_TILES(TILE)};
-    return split_tactics(device, &problem->gemm, tiles, GW_COUNT(tiles), out);
+    return ring_tactics(SPLIT, device, &problem->gemm, split_tiles, GW_COUNT(split_tiles), out);
 }
 
 int gw_sm90_tf32x3_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])
 {
-    static const gw_tactic tiles[] = {GW_SM90_TF32X3_TILES(TILE)};
-    return split_tactics(device, &problem->gemm, tiles, GW_COUNT(tiles), out);
+    return ring_tactics(SPLIT, device, &problem->gemm, tf32x3_tiles, GW_COUNT(tf32x3_tiles), out);
 }

@@ -3,12 +3,10 @@
 
 #include "ops/op.h"
 
-const char *gw_sm90_dense_declines(const gw_device *device, const gw_problem *problem);
-const char *gw_sm90_split_declines(const gw_device *device, const gw_problem *problem);
-const char *gw_sm90_tf32x3_declines(const gw_device *device, const gw_problem *problem);
-const char *gw_sm90_attention_declines(const gw_device *device, const gw_problem *problem);
+typedef const char *gw_declines_fn(const gw_device *device, const gw_problem *problem);
+typedef int gw_tactics_fn(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS]);
 
-int gw_sm90_dense_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS]);
-int gw_sm90_split_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS]);
-int gw_sm90_tf32x3_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS]);
-int gw_sm90_attention_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS]);
+gw_declines_fn gw_sm90_resident_declines, gw_sm90_dense_declines, gw_sm90_dense_split_declines, gw_sm90_split_declines,
+    gw_sm90_tf32x3_declines, gw_sm90_attention_declines;
+gw_tactics_fn gw_sm90_resident_tactics, gw_sm90_dense_tactics, gw_sm90_dense_split_tactics, gw_sm90_split_tactics,
+    gw_sm90_tf32x3_tactics, gw_sm90_attention_tactics;

@@ -8,7 +8,7 @@ static int64_t token_capacity(int64_t tokens)
 {
     static const struct {
         int64_t limit, step;
-    } ranges[] = {{16, 8}, {64, 16}, {256, 32}, {1024, 64}, {4096, 128}};
+    } ranges[] = {{16, 8}, {64, 16}, {256, 32}, {4096, 64}};
     enum { STEPS_AN_OCTAVE = 16 };
 
     for (size_t i = 0; i < GW_COUNT(ranges); i++)

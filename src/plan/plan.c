@@ -42,7 +42,6 @@ static const gw_launch *read_result(gw_plan *plan, int32_t writer, int32_t reade
 static void link_launches(gw_plan *plan, int32_t last_step, const int32_t *launch_of)
 {
     bool used[GW_INDICES] = {false};
-    gw_launch *previous_gemm = NULL;
     for (int32_t number = 1; number <= last_step; number++) {
         const int32_t position = launch_of[number];
         if (position == UNNEEDED)
@@ -55,11 +54,6 @@ static void link_launches(gw_plan *plan, int32_t last_step, const int32_t *launc
         launch->y.last = launch->moments.last = launch->workspace.last = position;
         for (int i = 0; i < step->lookup_count; i++)
             used[step->lookups[i]->index] = true;
-        if (step->kind == GW_STEP_GEMM) {
-            if (previous_gemm)
-                previous_gemm->upcoming = &step->constants;
-            previous_gemm = launch;
-        }
     }
     plan->input = gw_input_layout_for(plan->bucket, used);
 }
@@ -184,7 +178,10 @@ gw_status gw_plan_enqueue(const gw_plan *plan, const gw_stream *stream, gw_error
     int previous = gw_stream_enter(stream);
     for (int32_t i = 0; i < plan->launch_count && status == GW_OK; i++) {
         const gw_launch *launch = &plan->launches[i];
-        status = launch->kernel->run(stream, &launch->call, err);
+        /* The inputs' copy ends before anything else starts, which makes them constants for all later kernels. */
+        gw_stream own = *stream;
+        own.overlap = stream->overlap && !(i > 0 && !launch[-1].step);
+        status = launch->kernel->run(&own, &launch->call, err);
         if (status != GW_OK)
             gw_error_prefix(err, "%s kernel %s", launch->op->name, launch->kernel->name);
     }

@@ -18,7 +18,6 @@ typedef struct gw_launch {
     const gw_kernel *kernel;
     gw_call call;
     const struct gw_launch *x, *addend; /* the launches that write its operands */
-    const gw_constants *upcoming;       /* the next GEMM's */
     gw_buffer y, moments, workspace;
 } gw_launch;
 

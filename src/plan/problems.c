@@ -79,9 +79,7 @@ static gw_gemm_problem gemm(const site *at, const gw_launch *launch)
                              .x_moments = moments_of(at, launch->x, step->x_norm),
                              .residual_moments = moments_of(at, launch->addend, step->addend_norm),
                              .residual_gain = step->constants.gain,
-                             .y_moments = step->leaves_moments ? address(at->memory, &launch->moments) : NULL,
-                             .upcoming = launch->upcoming ? launch->upcoming->start : NULL,
-                             .upcoming_bytes = launch->upcoming ? launch->upcoming->bytes : 0};
+                             .y_moments = step->leaves_moments ? address(at->memory, &launch->moments) : NULL};
 }
 
 static gw_attention_problem attention(const site *at, const gw_launch *launch)
@@ -93,6 +91,7 @@ static gw_attention_problem attention(const site *at, const gw_launch *launch)
     return (gw_attention_problem){.sequences = at->plan->bucket.sequences,
                                   .tokens = at->rows,
                                   .offsets = at->words + GW_WORD_OFFSETS,
+                                  .constant_offsets = true,
                                   .heads = node->heads,
                                   .head_size = (int32_t)head_size,
                                   .dtype = out.dtype,

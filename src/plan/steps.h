@@ -63,10 +63,8 @@ typedef enum gw_step_kind {
     GW_STEP_ELEMENTWISE
 } gw_step_kind;
 
-/* A step's weights as its kernel reads them. They lie together, from `start`. */
+/* A step's weights as its kernel reads them. */
 typedef struct gw_constants {
-    void *start;
-    size_t bytes;
     gw_matrix tables[GW_MAX_LOOKUPS];
     gw_matrix weights;
     gw_weight_layout layout;

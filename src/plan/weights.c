@@ -46,8 +46,7 @@ static bool needs_bias(const gw_step *gemm)
 static void place_step(const gw_graph *graph, gw_step *step, cursor *at)
 {
     gw_constants *constants = &step->constants;
-    size_t vector_bytes = (size_t)step->width * sizeof(float), used_before = at->used;
-    constants->start = claim(at, 0);
+    size_t vector_bytes = (size_t)step->width * sizeof(float);
     for (int i = 0; i < step->lookup_count; i++)
         constants->tables[i] = place_table(graph, &step->lookups[i]->table, at);
     if (step->kind == GW_STEP_GEMM) {
@@ -59,7 +58,6 @@ static void place_step(const gw_graph *graph, gw_step *step, cursor *at)
     }
     constants->gain = step->norm || step->addend_norm ? claim(at, vector_bytes) : NULL;
     constants->shift = step->norm ? claim(at, vector_bytes) : NULL;
-    constants->bytes = at->used - used_before;
 }
 
 /* Returns the bytes that the constants take. A NULL block only measures them. */

@@ -31,6 +31,7 @@ typedef struct gw_row_moments {
     const float *sums; /* [parts, m, 2]; NULL: absent */
     int32_t parts;
     float epsilon;
+    bool about_zero; /* take the mean to be 0, as an RMS norm does */
 } gw_row_moments;
 
 /* y = activation(s (x w^T) + bias) + r, for x [m, k] and w [n, k].
@@ -50,9 +51,7 @@ typedef struct gw_gemm_problem {
     gw_matrix residual; /* [m, n] in y's type, or absent */
     gw_row_moments x_moments, residual_moments;
     const float *residual_gain; /* [n] */
-    float *y_moments;     /* NULL, or [parts, m, 2]: a part for every tile_n columns of the tactic, taken in FP32 */
-    const void *upcoming; /* a hint: constants that the next kernels will read, worth fetching to the cache */
-    size_t upcoming_bytes;
+    float *y_moments; /* NULL, or [parts, m, 2]: a part for every tile_n columns of the tactic, taken in FP32 */
 } gw_gemm_problem;
 
 /* [tokens, heads, head size] with contiguous channels. */
@@ -151,7 +150,7 @@ typedef union gw_problem {
  * of n. For attention, tile_m counts queries and tile_n keys. */
 typedef struct gw_tactic {
     int32_t tile_m, tile_n;
-    int32_t cluster; /* blocks that work together: on parts of k, or sharing loads */
+    int32_t cluster; /* blocks that divide k or share loads; for attention, the warpgroups that divide the keys */
     int32_t stages;  /* depth of the ring of loads in shared memory */
 } gw_tactic;
 

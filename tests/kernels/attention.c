@@ -180,6 +180,7 @@ static void build(gw_trial *trial, const attention_case *spec, gw_dtype dtype)
         .head_size = spec->head_size,
         .dtype = dtype,
         .scale = (spec->sharpness != 0 ? spec->sharpness : 1) / sqrtf((float)spec->head_size),
+        .constant_offsets = spec->sequences % 2 == 0,
         .causal = spec->causal,
     };
     gw_text_append(trial->notes, sizeof trial->notes, ", scale %.3g%s", attention->scale,

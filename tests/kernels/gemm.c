@@ -27,6 +27,7 @@ typedef struct gemm_case {
     int epilogue;
     gw_activation activation;
     int parts; /* of the moments that come in */
+    bool about_zero;
     int live;
     gw_placement placement;
 } gemm_case;
@@ -58,6 +59,8 @@ static const gemm_case cases[] = {
     {.m = 256, .n = 768, .k = 768, .epilogue = DOWN, .parts = 5, .live = 193},
     {.m = 130, .n = 768, .k = 3072, .epilogue = DOWN, .parts = 6},
     {.m = 63, .n = 384, .k = 384, .epilogue = BIAS | RESIDUAL | Y_MOMENTS},
+    {.m = 20, .n = 192, .k = 512, .epilogue = NORMED, .parts = 32, .about_zero = true},
+    {.m = 9, .n = 96, .k = 1024, .epilogue = NORMED, .parts = 64},
     {.m = 24, .n = 328, .k = 264, .epilogue = BIAS | RESIDUAL | RESIDUAL_MOMENTS, .parts = 7},
     {.m = 41, .n = 192, .k = 328, .epilogue = NORMED | DOWN, .activation = GW_GELU, .parts = 11},
 
@@ -83,6 +86,7 @@ static const gemm_case cases[] = {
     /* Classification heads, and sizes that only the general kernels take. */
     {.m = 1, .n = 1, .k = 1},
     {.m = 5, .n = 1, .k = 384, .epilogue = BIAS | FP32_RESULT},
+    {.m = 4, .n = 1001, .k = 192, .epilogue = NORMED | FP32_RESULT, .parts = 3, .placement = GW_GAPS},
     {.m = 64, .n = 2, .k = 768, .epilogue = BIAS, .live = 37},
     {.m = 3, .n = 15, .k = 33, .epilogue = BIAS | RESIDUAL, .activation = GW_TANH},
     {.m = 67, .n = 131, .k = 259, .epilogue = BIAS | RESIDUAL, .activation = GW_GELU, .placement = GW_UNALIGNED},
@@ -106,7 +110,7 @@ static row_statistics statistics_of(const gw_trial *trial, gw_row_moments moment
         sum = gw_expect_sum(sum, gw_exactly(sums[(part * m + row) * 2]));
         squares = gw_expect_sum(squares, gw_exactly(sums[(part * m + row) * 2 + 1]));
     }
-    gw_bounded mean = gw_expect_product(sum, per_column);
+    gw_bounded mean = moments.about_zero ? gw_exactly(0) : gw_expect_product(sum, per_column);
     gw_bounded minus_mean_squared = gw_expect_product(mean, (gw_bounded){-mean.value, mean.error});
     gw_bounded variance = gw_expect_sum(gw_expect_product(squares, per_column), minus_mean_squared);
     return (row_statistics){mean, gw_expect_inverse_root(gw_expect_sum(variance, gw_exactly(moments.epsilon)))};
@@ -159,7 +163,7 @@ static gw_row_moments moments_of(gw_trial *trial, gw_matrix matrix, int64_t widt
         }
     }
     gw_shape shape = {spec->parts, 2 * spec->m, GW_F32, GW_PACKED};
-    return (gw_row_moments){gw_input(trial, shape, sums).data, spec->parts, epsilon};
+    return (gw_row_moments){gw_input(trial, shape, sums).data, spec->parts, epsilon, spec->about_zero};
 }
 
 /* The epsilons are large enough to show in a result, and differ, so that a kernel cannot use one for the other. */
@@ -243,11 +247,6 @@ static bool build_case(gw_trial *trial, int number)
         trial->sample_step = 7;
 
     build(trial, &spec, dtype, index % 4 != 1);
-    if (index % 2 == 0 && spec.placement == GW_PACKED) {
-        gw_gemm_problem *gemm = &trial->forms[0].gemm;
-        gemm->upcoming = gemm->w.data;
-        gemm->upcoming_bytes = gw_gemm_weight_bytes(GW_WEIGHT_ROWS, dtype, spec.n, spec.k);
-    }
     return true;
 }
 

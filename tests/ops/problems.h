@@ -39,7 +39,8 @@ static inline gw_problem gemm_of(int64_t m, int64_t n, int64_t k, gw_dtype dtype
 static inline gw_problem attention_of(int32_t head_size, gw_dtype dtype)
 {
     gw_heads in = {block, 36 * (int64_t)head_size, head_size}, out = {block, 12 * (int64_t)head_size, head_size};
-    return (gw_problem){.attention = {8, 1024, (void *)block, 12, head_size, dtype, in, in, in, out, 0.125f, false}};
+    return (gw_problem){
+        .attention = {8, 1024, (void *)block, true, 12, head_size, dtype, in, in, in, out, 0.125f, false}};
 }
 
 static inline gw_problem norm_of(gw_dtype dtype)

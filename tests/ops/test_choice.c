@@ -41,7 +41,9 @@ static const char *chosen(const gw_op *op, gw_device device, gw_problem problem)
 static void hopper_gemm(void **state)
 {
     (void)state;
-    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 768, 3072, GW_F16)), "sm90_split");
+    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 768, 3072, GW_F16)), "sm90_resident");
+    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(128, 768, 3072, GW_F16)), "sm90_dense_split");
+    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 1000, 8192, GW_F16)), "sm90_split");
     assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(4096, 3072, 768, GW_BF16)), "sm90_dense");
     assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(512, 768, 768, GW_F32)), "sm90_tf32x3");
     assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 1, 384, GW_F32)), "cuda_simt");

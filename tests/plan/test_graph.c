@@ -163,7 +163,7 @@ static void a_hopper_gpu_folds_norms_in_16_bits_only(void **state)
     }
 }
 
-static void each_gemm_points_at_the_weights_of_the_next(void **state)
+static void weights_lie_in_the_order_of_their_use(void **state)
 {
     (void)state;
     fixture f = fixture_open(cpu_backend(GW_F16, true), 1);
@@ -176,7 +176,6 @@ static void each_gemm_points_at_the_weights_of_the_next(void **state)
         if (plan->launches[i].op != &gw_gemm_op)
             continue;
         const gw_gemm_problem *gemm = &plan->launches[i].call.problem.gemm;
-        assert_ptr_equal(gemm->upcoming, next);
         assert_true(gemm->constant_weights && (!next || gemm->w.data < next));
         assert_int_equal(((char *)gemm->w.data - (char *)f.graph->constants) % GW_PLACEMENT_ALIGNMENT, 0);
         next = gemm->w.data;
@@ -327,7 +326,7 @@ int main(void)
         cmocka_unit_test(random_graphs_match_the_reference),
         cmocka_unit_test(a_layer_takes_seven_kernels_or_five_with_folded_norms),
         cmocka_unit_test(a_hopper_gpu_folds_norms_in_16_bits_only),
-        cmocka_unit_test(each_gemm_points_at_the_weights_of_the_next),
+        cmocka_unit_test(weights_lie_in_the_order_of_their_use),
         cmocka_unit_test(folded_rows_sum_to_less_than_an_ulp),
         cmocka_unit_test(a_table_may_be_longer_than_the_staging_memory),
         cmocka_unit_test(mapped_weights_can_be_read_again_after_loading),

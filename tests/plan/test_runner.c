@@ -20,7 +20,7 @@ static void buckets_are_fine(void **state)
 {
     (void)state;
     static const int32_t capacities[][2] = {{1, 8},       {9, 16},      {17, 32},     {33, 48},     {49, 64},
-                                            {65, 96},     {256, 256},   {257, 320},   {1025, 1152}, {2056, 2176},
+                                            {65, 96},     {256, 256},   {257, 320},   {1025, 1088}, {2056, 2112},
                                             {4096, 4096}, {4097, 4352}, {8192, 8192}, {8193, 8704}};
     for (size_t i = 0; i < GW_COUNT(capacities); i++)
         assert_int_equal(bucket_for(1, capacities[i][0]).tokens, capacities[i][1]);

@@ -23,7 +23,7 @@ static row_statistics statistics_of(gw_row_moments moments, int64_t m, int64_t r
         sum += moments.sums[(part * m + row) * 2];
         squares += moments.sums[(part * m + row) * 2 + 1];
     }
-    float mean = sum / (float)width;
+    float mean = moments.about_zero ? 0 : sum / (float)width;
     float variance = fmaxf(squares / (float)width - mean * mean, 0);
     return (row_statistics){mean, 1 / sqrtf(variance + moments.epsilon)};
 }

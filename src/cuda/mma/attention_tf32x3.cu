@@ -49,15 +49,16 @@ struct key_block {
 };
 
 template <int D>
-__device__ __forceinline__ void start_copy(float (&to)[KEYS][D + 4], const gw_heads &heads, const query_tile &tile, int first_key, int head)
+__device__ __forceinline__ void start_copy(float (&to)[KEYS][D + 4], const gw_heads &heads, const query_tile &tile,
+                                           int first_key, int head)
 {
 #pragma unroll
     for (int first = 0; first < KEYS * D / 4; first += THREADS) {
         int key = (first + static_cast<int>(threadIdx.x)) / (D / 4);
         int channel = static_cast<int>(threadIdx.x) % (D / 4) * 4;
         const float *from = head_at<float>(heads, tile.start + min(first_key + key, tile.length - 1), head) + channel;
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&to[key][channel])), "l"(from),
-                     "r"(first_key + key < tile.length ? 16 : 0)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&to[key][channel])),
+                     "l"(from), "r"(first_key + key < tile.length ? 16 : 0)
                      : "memory");
     }
 }
@@ -84,7 +85,8 @@ __device__ __forceinline__ void score(float (&scores)[KEYS / 2], const float (&q
 }
 
 template <int D>
-__device__ __forceinline__ void add_values(float (&out)[D / 2], const float (&shrink)[2], const float (&weights)[KEYS / 2], const key_block<D> &block)
+__device__ __forceinline__ void add_values(float (&out)[D / 2], const float (&shrink)[2],
+                                           const float (&weights)[KEYS / 2], const key_block<D> &block)
 {
     const int lane = lane_index();
     split_fragment a[KEYS / 8];

@@ -56,7 +56,8 @@ __device__ __forceinline__ octet read_octet(const float *vector, int64_t column,
     return read_octet(gw_matrix{const_cast<float *>(vector), 0, GW_F32}, 0, column, width);
 }
 
-__device__ __forceinline__ void write_octet(const gw_matrix &matrix, int64_t row, int64_t column, int64_t width, const octet &written)
+__device__ __forceinline__ void write_octet(const gw_matrix &matrix, int64_t row, int64_t column, int64_t width,
+                                            const octet &written)
 {
     void *to = gw_matrix_at(matrix, row, column);
     const float *values = written.values;

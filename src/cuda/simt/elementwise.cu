@@ -13,7 +13,8 @@ __global__ void __launch_bounds__(THREADS) elementwise(const gw_elementwise_prob
     admit_next_kernel();
     wait_for_previous_kernel();
     const int64_t count = live_count(p.live_rows, p.rows) * octets;
-    for (int64_t index = static_cast<int64_t>(blockIdx.x) * THREADS + threadIdx.x; index < count; index += static_cast<int64_t>(gridDim.x) * THREADS) {
+    for (int64_t index = static_cast<int64_t>(blockIdx.x) * THREADS + threadIdx.x; index < count;
+         index += static_cast<int64_t>(gridDim.x) * THREADS) {
         int64_t row = index / octets;
         int64_t column = (index - row * octets) * OCTET;
         octet y = read_octet(p.x, row, column, p.width);

@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(THREADS) gemm_simt(const gw_gemm_problem p)
             sums[i / OCTET] += x[i / OCTET / SIDE].values[i % OCTET] * w[i / OCTET % SIDE].values[i % OCTET];
     }
 
-    float value = warp_sum_each(sums);
+    float value = lanes_sum_each<WARP>(sums);
     int64_t row = first_row + lane / SIDE;
     int64_t column = first_column + lane % SIDE;
     if (lane >= SIDE * SIDE || row >= rows || column >= p.n)
@@ -59,6 +59,7 @@ gw_status gw_gemm_cuda_simt(const gw_stream *stream, const gw_call *call, gw_err
     const gw_gemm_problem &problem = call->problem.gemm;
     int64_t blocks = gw_ceil_div(problem.m, BLOCK_ROWS) * gw_ceil_div(problem.n, BLOCK_COLUMNS);
     if (blocks > INT32_MAX)
-        return GW_FAIL(err, GW_UNSUPPORTED, "a GEMM of %lld tiles does not fit one launch", static_cast<long long>(blocks));
+        return GW_FAIL(err, GW_UNSUPPORTED, "a GEMM of %lld tiles does not fit one launch",
+                       static_cast<long long>(blocks));
     return launch(stream, gemm_simt, {dim3(blocks), THREADS, 0, 0}, problem, err);
 }

@@ -71,7 +71,9 @@ __device__ __forceinline__ void normalise_row(const Problem &p, gw_norm_kind kin
 
 __global__ void __launch_bounds__(MAX_THREADS) norm(const gw_norm_problem p)
 {
-    normalise_row(p, p.kind, true, [&](int64_t row) { return [&p, row](int64_t column) { return read_octet(p.x, row, column, p.width); }; });
+    normalise_row(p, p.kind, true, [&](int64_t row) {
+        return [&p, row](int64_t column) { return read_octet(p.x, row, column, p.width); };
+    });
 }
 
 __global__ void __launch_bounds__(MAX_THREADS) embedding(const gw_embedding_problem p)

@@ -1,20 +1,22 @@
 /* Fused 16-bit attention over packed sequences, for heads of 32 and 64 channels.
  *
  * At these sizes a score's exponential costs as much as its products. Instead of pipelining within a warpgroup, the
- * kernel keeps registers low enough for four groups a multiprocessor, which fill each other's gaps.
+ * kernel keeps registers low enough for five groups a multiprocessor, which fill each other's gaps.
  *
- * Work    A block takes one head of one tile of queries; a warpgroup takes 64 of them and walks the keys in blocks.
+ * Work    A block is a warpgroup, which takes one head of 64 queries and walks the keys in blocks.
+ *         Where there are too few tiles to fill the GPU, a block has several groups, which take the blocks of keys
+ *         in turn; the first merges their results in order.
  *         There is no loading warp: the last warp to finish with a stage refills it.
  *
- * Shared  offset  bytes                     holds                        written by  read by
- *              0  1K                        barriers, readers[]
- *             1K  QUERIES x D x 2           Q, swizzled                  TMA         wgmma
- *           then  stages x 2 x KEYS x D x 2 K and V, swizzled            TMA         wgmma
+ * Shared  offset  bytes                      holds                                        written by  read by
+ *              0  2K                         barriers, readers[], the groups' statistics
+ *             2K  64 x D x 2                 Q, swizzled                                  TMA         wgmma
+ *           then  stages x 2 x KEYS x D x 2  K and V, swizzled; last, a group's O         TMA         wgmma
  *
  * Block   wait K -> S = Q K^T -> mask -> softmax -> wait V -> O += P V, with P in registers
  *
  * Edges   TMA fills with zeros past the end of the sequence (see map_heads), so no NaN there reaches a product.
- *         A short last block uses a narrower product, and a group with no queries leaves at once. */
+ *         A short last block uses a narrower product. */
 #include "cuda/sequences.cuh"
 #include "cuda/sm90/tma.cuh"
 #include "cuda/sm90/wgmma.cuh"
@@ -24,38 +26,46 @@
 namespace
 {
 
+constexpr int QUERIES = GW_SM90_ATTENTION_QUERIES;
+constexpr int MAX_STAGES = GW_SM90_ATTENTION_MAX_GROUPS;
+
 struct attention_arguments {
     CUtensorMap q_map, k_map, v_map;
     gw_attention_problem attention;
     float scale_log2;
-    int stages;
-    int knob;
+    int stages; /* a multiple of the groups that divide the keys */
 };
 
 struct header {
-    uint64_t q_full, k_full[GW_SM90_MAX_STAGES], v_full[GW_SM90_MAX_STAGES];
-    unsigned readers[GW_SM90_MAX_STAGES]; /* the warps that have finished with each stage */
+    uint64_t q_full, k_full[MAX_STAGES], v_full[MAX_STAGES];
+    unsigned readers[MAX_STAGES];                 /* the warps that have finished with each stage */
+    float4 statistics[MAX_STAGES - 1][GROUP / 4]; /* of each quad of the further key groups: two peaks, two sums */
 };
+
+static_assert(sizeof(header) <= GW_SM90_ATTENTION_HEADER_BYTES);
 
 /* TMA clips only at a tensor's edge, so tokens get two axes with one stride: a window `rows` long, and its position.
  * A box that starts n rows before the window's end has n real rows and then zeros, wherever the window is. Positions
  * name the window's end, so the base lies a window before the data; nothing is read there. */
-gw_status map_heads(CUtensorMap *map, const gw_attention_problem &attention, const gw_heads &heads, int rows, gw_error *err)
+gw_status map_heads(CUtensorMap *map, const gw_attention_problem &attention, const gw_heads &heads, int rows,
+                    gw_error *err)
 {
     const gw_axis axes[] = {{attention.head_size, 1, attention.head_size},
                             {rows, heads.token_stride, rows},
                             {attention.tokens + 1, heads.token_stride, 1},
                             {attention.heads, heads.head_stride, 1}};
-    const char *base = static_cast<const char *>(heads.data) - rows * heads.token_stride * gw_dtype_size(attention.dtype);
+    const char *base =
+        static_cast<const char *>(heads.data) - rows * heads.token_stride * gw_dtype_size(attention.dtype);
     return gw_tensor_map(map, base, attention.dtype, axes, GW_COUNT(axes), err);
 }
 
 template <int ROWS, int ROW_BYTES>
-__device__ __forceinline__ void load_tokens(uint32_t to, const uint64_t &full, const CUtensorMap &map, const query_tile &tile, int first, int head)
+__device__ __forceinline__ void load_tokens(uint32_t to, const uint64_t &full, const CUtensorMap &map,
+                                            const query_tile &tile, int first, int head)
 {
     int real = min(ROWS, tile.length - first);
     barrier_expect(shared_address(&full), ROWS * ROW_BYTES);
-    load_box(to, shared_address(&full), map, 0, ROWS - real, tile.start + first + real, head);
+    load_box(to, shared_address(&full), {map}, {0, ROWS - real, tile.start + first + real, head});
 }
 
 /* Lane q of a quad ends with word q of each of the quad's lanes. */
@@ -75,7 +85,7 @@ __device__ __forceinline__ void transpose_in_quad(uint32_t (&words)[4])
     }
 }
 
-template <typename T, int D, int QUERIES, int KEYS>
+template <typename T, int D, int KEYS, int KEY_GROUPS>
 struct attention_block {
     static constexpr int ROW_BYTES = 2 * D;
     static constexpr int KEY_BYTES = KEYS * ROW_BYTES;
@@ -84,7 +94,7 @@ struct attention_block {
     header *barriers;
     uint32_t queries, ring;
     query_tile tile;
-    int head, warp;
+    int head, warp; /* the warp counts within its group */
     online_softmax softmax;
     float out[D / 2];
 
@@ -103,14 +113,14 @@ struct attention_block {
     template <int WIDTH, bool MASKED>
     __device__ __forceinline__ void attend(ring_position at, int first_key)
     {
-        uint64_t q = tile_descriptor<ROW_BYTES>(queries + warp / 4 * 64 * ROW_BYTES);
-        uint64_t k = tile_descriptor<ROW_BYTES>(ring + at.stage * 2 * KEY_BYTES);
+        const tile_descriptor<ROW_BYTES> q(queries);
+        const tile_descriptor<ROW_BYTES> k(ring + at.stage * 2 * KEY_BYTES);
         float scores[WIDTH / 2];
         barrier_wait(shared_address(&barriers->k_full[at.stage]), at.parity);
         products_begin();
 #pragma unroll
         for (int step = 0; step < ROW_BYTES; step += STEP_BYTES)
-            multiply<T>(scores, q + step / 16, k + step / 16, step > 0);
+            multiply<T>(scores, q.at(step), k.at(step), step > 0);
         products_commit();
         products_wait<0>();
         pin(scores);
@@ -135,26 +145,26 @@ struct attention_block {
         products_begin();
 #pragma unroll
         for (int step = 0; step < WIDTH / 16; step++)
-            multiply_registers<T>(out, weights + 4 * step, k + (KEY_BYTES + step * 16 * ROW_BYTES) / 16, true);
+            multiply_registers<T>(out, weights + 4 * step, k.at(KEY_BYTES + step * 16 * ROW_BYTES), true);
         products_commit();
         products_wait<0>();
         pin(out);
     }
 
-    __device__ __forceinline__ void leave_stage(int stage, int next_key, int warps) const
+    __device__ __forceinline__ void leave_stage(int stage, int next_key) const
     {
-        if (elect_lane() && atomicInc(&barriers->readers[stage], warps - 1) == warps - 1)
+        constexpr unsigned LAST_WARP = GROUP / WARP - 1;
+        if (elect_lane() && atomicInc(&barriers->readers[stage], LAST_WARP) == LAST_WARP)
             load_keys(stage, next_key);
         __syncwarp();
     }
 
-    __device__ __forceinline__ void attend_all(int keys, int warps)
+    __device__ __forceinline__ void attend_all(int keys, int key_group)
     {
-        int seen_by_all = a.attention.causal ? tile.first_query : tile.length;
-        ring_position at = {0, 0};
-        barrier_wait(shared_address(&barriers->q_full), 0);
+        const int seen_by_all = a.attention.causal ? tile.first_query : tile.length;
+        ring_position at = {key_group, 0};
 #pragma unroll 1
-        for (int key = 0; key < keys; key += KEYS, advance(at, a.stages)) {
+        for (int key = key_group * KEYS; key < keys; key += KEY_GROUPS * KEYS) {
             if (key + KEYS <= seen_by_all)
                 attend<KEYS, false>(at, key);
             else if (keys - key > KEYS / 2)
@@ -164,7 +174,51 @@ struct attention_block {
             else
                 attend<KEYS / 4, true>(at, key);
             if (key + a.stages * KEYS < keys)
-                leave_stage(at.stage, key + a.stages * KEYS, warps);
+                leave_stage(at.stage, key + a.stages * KEYS);
+            at.stage += KEY_GROUPS;
+            if (at.stage >= a.stages)
+                at = {key_group, at.parity ^ 1};
+        }
+    }
+
+    __device__ __forceinline__ uint32_t partial_output(int key_group) const
+    {
+        return ring + key_group * 2 * KEY_BYTES + (warp * WARP + lane_index()) * 16;
+    }
+
+    __device__ __forceinline__ void hand_over(int key_group, int key_groups) const
+    {
+        float4 statistics = {softmax.peak[0], softmax.peak[1], lanes_sum<4>(softmax.sum[0]),
+                             lanes_sum<4>(softmax.sum[1])};
+        /* The group's first stage is free once all its warps are here. */
+        sync_threads(1 + key_group, GROUP);
+#pragma unroll
+        for (int i = 0; i < D / 8; i++)
+            *shared_pointer<float4>(partial_output(key_group) + i * GROUP * 16) = {out[4 * i], out[4 * i + 1],
+                                                                                   out[4 * i + 2], out[4 * i + 3]};
+        if (lane_index() % 4 == 0)
+            barriers->statistics[key_group - 1][8 * warp + lane_index() / 4] = statistics;
+        sync_threads(1, key_groups * GROUP);
+    }
+
+    __device__ __forceinline__ void merge(int key_groups)
+    {
+        sync_threads(1, key_groups * GROUP);
+#pragma unroll 1
+        for (int key_group = 1; key_group < key_groups; key_group++) {
+            float theirs[D / 2];
+            float statistics[4];
+            read_shared(statistics, shared_address(&barriers->statistics[key_group - 1][8 * warp + lane_index() / 4]));
+            read_shared(theirs, partial_output(key_group), GROUP * 16);
+#pragma unroll
+            for (int r = 0; r < 2; r++) {
+                float2 factors = softmax.merge(r, statistics[r], statistics[2 + r]);
+#pragma unroll
+                for (int i = 0; i < D / 4; i++) {
+                    int v = i / 2 * 4 + 2 * r + i % 2;
+                    out[v] = out[v] * factors.x + theirs[v] * factors.y;
+                }
+            }
         }
     }
 
@@ -174,7 +228,8 @@ struct attention_block {
         for (int r = 0; r < 2; r++) {
             float normaliser = softmax.normaliser(r);
             int row = first_row() + 8 * r;
-            uint4 *to = reinterpret_cast<uint4 *>(head_at<T>(a.attention.out, tile.start + row, head)) + lane_index() % 4;
+            uint4 *to =
+                reinterpret_cast<uint4 *>(head_at<T>(a.attention.out, tile.start + row, head)) + lane_index() % 4;
 #pragma unroll
             for (int chunk = 0; chunk < D / 32; chunk++) {
                 uint32_t words[4];
@@ -191,52 +246,63 @@ struct attention_block {
     }
 };
 
-template <typename T, int D, int QUERIES, int KEYS>
-__global__ void __launch_bounds__(2 * QUERIES, 256 / QUERIES) attention(const __grid_constant__ attention_arguments a)
+template <typename T, int D, int KEYS, int KEY_GROUPS>
+__global__ void __launch_bounds__(GROUP *KEY_GROUPS, KEY_GROUPS > 1 ? 1 : 5)
+    attention(const __grid_constant__ attention_arguments a)
 {
-    extern __shared__ __align__(1024) char shared[];
-    header *barriers = reinterpret_cast<header *>(shared);
-    const uint32_t queries = shared_address(shared + GW_SM90_HEADER_BYTES);
+    const uint32_t shared = shared_base();
+    header *barriers = shared_pointer<header>(shared);
+    const uint32_t queries = shared + GW_SM90_ATTENTION_HEADER_BYTES;
     const int warp = warp_index();
     const int slot = static_cast<int>(blockIdx.x) / a.attention.heads;
     const int head = static_cast<int>(blockIdx.x) - slot * a.attention.heads;
 
-    if (!(a.knob & 32))
-        admit_next_kernel();
-    if (warp == 0) {
-        int lane = lane_index();
-        if (lane < a.stages) {
-            barrier_init(shared_address(&barriers->k_full[lane]), 1);
-            barrier_init(shared_address(&barriers->v_full[lane]), 1);
-            barriers->readers[lane] = 0;
-        }
-        if (lane == 0)
-            barrier_init(shared_address(&barriers->q_full), 1);
+    if (warp == 0 && elect_lane()) {
+        barrier_init<1 + 2 * MAX_STAGES>(shared_address(barriers), 1);
+#pragma unroll
+        for (unsigned &count : barriers->readers)
+            count = 0;
         publish_barriers();
     } else if (warp == 1 && elect_lane()) {
         prefetch_map(a.q_map);
         prefetch_map(a.k_map);
         prefetch_map(a.v_map);
     }
+    if (!a.attention.constant_offsets)
+        wait_for_previous_kernel();
+    const query_tile tile = find_query_tile<QUERIES>(a.attention, slot);
+    const int keys = a.attention.causal ? min(tile.length, tile.first_query + QUERIES) : tile.length;
+    const int key_groups = KEY_GROUPS > 1 ? min(KEY_GROUPS, (keys + KEYS - 1) / KEYS) : 1;
+    const int key_group = KEY_GROUPS > 1 ? warp / 4 : 0;
+    attention_block<T, D, KEYS, KEY_GROUPS> block = {a,    barriers, queries, queries + QUERIES * 2 * D,
+                                                     tile, head,     warp % 4};
     __syncthreads();
     wait_for_previous_kernel();
-    if (a.knob & 32)
-        admit_next_kernel();
-
-    const query_tile tile = find_query_tile<QUERIES>(a.attention, slot);
-    const int groups = min(QUERIES / 64, (tile.length - tile.first_query + 63) / 64);
-    if (warp / 4 >= groups)
+    if (tile.first_query >= tile.length || key_group >= key_groups)
         return;
-    const int keys = a.attention.causal ? min(tile.length, tile.first_query + QUERIES) : tile.length;
-    attention_block<T, D, QUERIES, KEYS> block = {a, barriers, queries, queries + QUERIES * 2 * D, tile, head, warp};
-    if (warp == 0 && elect_lane()) {
+
+    /* What the first product needs goes out first, from different warps. The rest would only delay it. */
+    if (warp == 0 && elect_lane())
         load_tokens<QUERIES, 2 * D>(queries, barriers->q_full, a.q_map, tile, tile.first_query, head);
+    else if (block.warp == 1 && elect_lane())
+        block.load_keys(key_group, key_group * KEYS);
+    __syncwarp();
+    admit_next_kernel();
+    barrier_wait(shared_address(&barriers->q_full), 0);
+    if (warp == 2 && elect_lane()) {
 #pragma unroll 1
-        for (int stage = 0; stage < a.stages && stage * KEYS < keys; stage++)
+        for (int stage = key_groups; stage < a.stages && stage * KEYS < keys; stage++)
             block.load_keys(stage, stage * KEYS);
     }
     __syncwarp();
-    block.attend_all(keys, 4 * groups);
+
+    block.attend_all(keys, key_group);
+    if (key_group > 0) {
+        block.hand_over(key_group, key_groups);
+        return;
+    }
+    if (key_groups > 1)
+        block.merge(key_groups);
     block.store();
 }
 
@@ -245,9 +311,9 @@ using attention_kernel = void (*)(attention_arguments);
 template <typename T>
 attention_kernel kernel_for(int head_size, const gw_tactic &tactic)
 {
-#define TILE(queries, keys) \
-    if (tactic.tile_m == (queries) && tactic.tile_n == (keys)) \
-        return head_size == 32 ? attention<T, 32, queries, keys> : attention<T, 64, queries, keys>;
+#define TILE(keys, groups)                                                                                             \
+    if (tactic.tile_n == (keys) && tactic.cluster == (groups))                                                         \
+        return head_size == 32 ? attention<T, 32, keys, groups> : attention<T, 64, keys, groups>;
     GW_SM90_ATTENTION_TILES(TILE)
     return nullptr;
 }
@@ -268,8 +334,7 @@ gw_status gw_attention_sm90(const gw_stream *stream, const gw_call *call, gw_err
     a.attention = problem;
     a.scale_log2 = problem.scale * LOG2_E;
     a.stages = tactic.stages;
-    a.knob = getenv("GW_KNOBS") ? atoi(getenv("GW_KNOBS")) : 0;
-    launch_shape shape = {{}, 2 * tactic.tile_m, gw_sm90_attention_shared_bytes(tactic, problem.head_size), 0};
+    launch_shape shape = {{}, tactic.cluster * GROUP, gw_sm90_attention_shared_bytes(tactic, problem.head_size), 0};
     GW_TRY(attention_grid(problem, tactic.tile_m, &shape.grid, err));
     return launch(stream, kernel, shape, a, err);
 }

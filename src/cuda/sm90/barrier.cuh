@@ -1,13 +1,17 @@
 /* Hopper's barriers, clusters and register handover. Barriers and buffers are named by their shared addresses. */
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "cuda/access.cuh"
 
 constexpr int GROUP = 4 * WARP; /* a warpgroup */
 
-__device__ __forceinline__ void barrier_init(uint32_t barrier, int arrivals)
+/* By one thread: the instruction is not a vector one, so lanes would take turns at a hundred clocks each. */
+template <int COUNT = 1>
+__device__ __forceinline__ void barrier_init(uint32_t first, int arrivals)
 {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(first + 8 * i), "r"(arrivals) : "memory");
 }
 
 /* Between barrier_init() and the synchronisation that tells the other threads. */
@@ -103,9 +107,12 @@ __device__ __forceinline__ uint32_t in_block(uint32_t address, int rank)
     return remote;
 }
 
-__device__ __forceinline__ void barrier_arrive_in_block(uint32_t barrier, int rank)
+/* `barrier` comes from in_block(). */
+__device__ __forceinline__ void barrier_arrive_if(bool wanted, uint32_t barrier)
 {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
+    asm volatile(GW_IF_WANTED(1, "mbarrier.arrive.shared::cluster.b64 _, [%0]")::"r"(barrier),
+                 "r"(static_cast<int>(wanted))
+                 : "memory");
 }
 
 /* Stores 8 bytes in another block, and counts them on its barrier. */
@@ -115,6 +122,16 @@ __device__ __forceinline__ void send_to_block(uint32_t address, uint32_t barrier
                      in_block(address, rank)),
                  "f"(first), "f"(second), "r"(in_block(barrier, rank))
                  : "memory");
+}
+
+/* `address` and `barrier` come from in_block(). */
+__device__ __forceinline__ void send_four(uint32_t address, uint32_t barrier, const float *values)
+{
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+            address),
+        "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier)
+        : "memory");
 }
 
 template <int REGISTERS>

@@ -19,7 +19,8 @@
  *
  * Edges   TMA fills with zeros past m, n and k; stores are masked. Dead rows are computed like live ones: a bucket
  *         has few of them, and reading the live count would delay every load. */
-#include "cuda/sm90/epilogue.cuh"
+#include "cuda/sm90/gemm_epilogue.cuh"
+#include "cuda/sm90/tma.cuh"
 #include "cuda/sm90/wgmma.cuh"
 #include "problem/sm90_shapes.h"
 
@@ -33,11 +34,11 @@ struct split_arguments {
     CUtensorMap x_map, w_map;
     gw_gemm_problem gemm;
     activation_curve curve;
-    upcoming_share upcoming;
+    folded_norms norms;
     int slabs, stages, cluster;
     int owned_pairs;
     int owner_multiplier; /* pair * this >> 16 is pair / owned_pairs */
-    int knob;
+    divisor by_cluster;
 };
 
 struct header {
@@ -71,10 +72,11 @@ struct split_block {
         barriers = reinterpret_cast<header *>(shared);
         ring = shared + GW_SM90_HEADER_BYTES;
         partials = ring + a.stages * STAGE_BYTES;
-        statistics = reinterpret_cast<row_statistics *>(partials + a.cluster * a.owned_pairs * gw_sm90_split_pair_bytes(TILE_N));
+        statistics =
+            reinterpret_cast<row_statistics *>(partials + a.cluster * a.owned_pairs * gw_sm90_split_pair_bytes(TILE_N));
         rank = static_cast<int>(blockIdx.x);
-        first_slab = rank * a.slabs / a.cluster;
-        slabs = (rank + 1) * a.slabs / a.cluster - first_slab;
+        first_slab = a.by_cluster.into(rank * a.slabs);
+        slabs = a.by_cluster.into((rank + 1) * a.slabs) - first_slab;
         first_column = static_cast<int>(blockIdx.y) * TILE_N;
         first_row = static_cast<int>(blockIdx.z) * TILE_M;
         first_owned_row = first_row + 2 * rank * a.owned_pairs;
@@ -83,15 +85,11 @@ struct split_block {
 
     __device__ __forceinline__ void init_barriers() const
     {
-        int lane = lane_index();
-        if (lane < a.stages) {
-            barrier_init(shared_address(&barriers->full[lane]), 1);
-            barrier_init(shared_address(&barriers->empty[lane]), WARPS);
-            if (IS_FP32<T>)
-                barrier_init(shared_address(&barriers->extracted[lane]), EXTRACTORS);
-        }
-        if (lane == 0)
-            barrier_init(shared_address(&barriers->sums), WARPS + 1);
+        barrier_init<GW_SM90_MAX_STAGES>(shared_address(barriers->full), 1);
+        barrier_init<GW_SM90_MAX_STAGES>(shared_address(barriers->empty), WARPS);
+        if (IS_FP32<T>)
+            barrier_init<GW_SM90_MAX_STAGES>(shared_address(barriers->extracted), EXTRACTORS);
+        barrier_init(shared_address(&barriers->sums), WARPS + 1);
         publish_barriers();
     }
 
@@ -99,30 +97,27 @@ struct split_block {
     {
         uint32_t full = shared_address(&barriers->full[stage]);
         barrier_expect(full, W_BYTES + X_BYTES);
-        load_box(shared_address(ring) + stage * STAGE_BYTES, full, a.w_map, (first_slab + slab) * SLAB, first_column);
+        load_box(shared_address(ring) + stage * STAGE_BYTES, full, {a.w_map},
+                 {(first_slab + slab) * SLAB, first_column});
     }
 
     __device__ __forceinline__ void load_x(int stage, int slab) const
     {
-        load_box(shared_address(ring) + stage * STAGE_BYTES + W_BYTES, shared_address(&barriers->full[stage]), a.x_map,
-                 (first_slab + slab) * SLAB, first_row);
+        load_box(shared_address(ring) + stage * STAGE_BYTES + W_BYTES, shared_address(&barriers->full[stage]),
+                 {a.x_map}, {(first_slab + slab) * SLAB, first_row});
     }
 
     __device__ __forceinline__ void load() const
     {
         int early = a.gemm.constant_weights ? min(a.stages, slabs) : 0;
-        int64_t block = (static_cast<int64_t>(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
 #pragma unroll 1
         for (int slab = 0; slab < early; slab++)
             load_w(slab, slab);
-        if (a.knob & 16)
-            prefetch_upcoming(a.upcoming, block);
         wait_for_previous_kernel();
 #pragma unroll 1
         for (int slab = 0; slab < early; slab++)
             load_x(slab, slab);
-        if (a.knob & 2)
-            admit_next_kernel();
+        admit_next_kernel();
         ring_position at = early == a.stages ? ring_position{0, 1} : ring_position{early, 0};
 #pragma unroll 1
         for (int slab = early; slab < slabs; slab++, advance(at, a.stages)) {
@@ -130,8 +125,6 @@ struct split_block {
             load_w(at.stage, slab);
             load_x(at.stage, slab);
         }
-        if (!(a.knob & 16))
-            prefetch_upcoming(a.upcoming, block);
     }
 
     __device__ __forceinline__ void read_statistics() const
@@ -139,7 +132,7 @@ struct split_block {
         wait_for_previous_kernel();
 #pragma unroll 1
         for (int token = lane_index(); token < 2 * pairs; token += WARP)
-            statistics[token] = statistics_of_row(a.gemm, first_owned_row + token);
+            statistics[token] = statistics_of_row<12>(a.norms, first_owned_row + token);
         __syncwarp();
         if (lane_index() == 0)
             barrier_expect(shared_address(&barriers->sums), (a.cluster - 1) * pairs * TILE_N * 8);
@@ -157,7 +150,8 @@ struct split_block {
                 values[i] = x[i * EXTRACTORS * WARP];
 #pragma unroll
             for (int i = 0; i < GW_COUNT(values); i++)
-                x[X_BYTES / 16 + i * EXTRACTORS * WARP] = {below_tf32(values[i].x), below_tf32(values[i].y), below_tf32(values[i].z), below_tf32(values[i].w)};
+                x[X_BYTES / 16 + i * EXTRACTORS * WARP] = {below_tf32(values[i].x), below_tf32(values[i].y),
+                                                           below_tf32(values[i].z), below_tf32(values[i].w)};
             publish_to_async_proxy();
             __syncwarp();
             if (lane_index() == 0)
@@ -178,13 +172,13 @@ struct split_block {
 #pragma unroll 1
         for (int slab = 0; slab < slabs; slab++, advance(at, a.stages)) {
             uint32_t stage = shared_address(ring) + at.stage * STAGE_BYTES;
-            uint64_t weights = tile_descriptor<SLAB_BYTES>(stage + warp / 4 * 64 * SLAB_BYTES);
-            uint64_t tokens = tile_descriptor<SLAB_BYTES>(stage + W_BYTES);
+            tile_descriptor<SLAB_BYTES> weights(stage + warp / 4 * 64 * SLAB_BYTES);
+            tile_descriptor<SLAB_BYTES> tokens(stage + W_BYTES);
             barrier_wait(shared_address(&barriers->full[at.stage]), at.parity);
             products_begin();
 #pragma unroll
             for (int step = 0; step < SLAB_BYTES; step += STEP_BYTES)
-                multiply<T>(sums, weights + step / 16, tokens + step / 16, true);
+                multiply<T>(sums, weights.at(step), tokens.at(step), true);
             products_commit();
             /* A stage is handed back only if the loader has a use for it. */
             if (slab > 0 && slab - 1 + a.stages < slabs) {
@@ -210,7 +204,8 @@ struct split_block {
             barrier_wait(shared_address(&barriers->full[at.stage]), at.parity);
 #pragma unroll
             for (int step = 0; step < STEPS; step++)
-                load_fragment(high + 4 * step, stage + (16 * warp + lane % 16) * SLAB_BYTES + ((2 * step + lane / 16) ^ lane % 8) * 16);
+                load_fragment(high + 4 * step,
+                              stage + (16 * warp + lane % 16) * SLAB_BYTES + ((2 * step + lane / 16) ^ lane % 8) * 16);
 #pragma unroll
             for (int i = 0; i < 4 * STEPS; i++)
                 split_tf32(__uint_as_float(high[i]), high[i], low[i]);
@@ -218,18 +213,18 @@ struct split_block {
             pin(low);
 
             float slab_sums[TILE_M / 2];
-            uint64_t tokens = tile_descriptor<SLAB_BYTES>(stage + W_BYTES);
+            tile_descriptor<SLAB_BYTES> tokens(stage + W_BYTES);
             barrier_wait(shared_address(&barriers->extracted[at.stage]), at.parity);
             products_begin();
             /* The small terms first, while the sum is small enough to keep their bits. */
 #pragma unroll
             for (int step = 0; step < STEPS; step++) {
-                multiply_registers<T>(slab_sums, low + 4 * step, tokens + step * STEP_BYTES / 16, step > 0);
-                multiply_registers<T>(slab_sums, high + 4 * step, tokens + (X_BYTES + step * STEP_BYTES) / 16, true);
+                multiply_registers<T>(slab_sums, low + 4 * step, tokens.at(step * STEP_BYTES), step > 0);
+                multiply_registers<T>(slab_sums, high + 4 * step, tokens.at(X_BYTES + step * STEP_BYTES), true);
             }
 #pragma unroll
             for (int step = 0; step < STEPS; step++)
-                multiply_registers<T>(slab_sums, high + 4 * step, tokens + step * STEP_BYTES / 16, true);
+                multiply_registers<T>(slab_sums, high + 4 * step, tokens.at(step * STEP_BYTES), true);
             products_commit();
             products_wait<0>();
             pin(slab_sums);
@@ -249,7 +244,8 @@ struct split_block {
             int pair = 4 * i + lane % 4;
             int owner = pair * a.owner_multiplier >> 16;
             int slot = (rank - owner) * a.owned_pairs + pair;
-            float2 *to = reinterpret_cast<float2 *>(partials + slot * gw_sm90_split_pair_bytes(TILE_N)) + 16 * warp + lane / 4;
+            float2 *to =
+                reinterpret_cast<float2 *>(partials + slot * gw_sm90_split_pair_bytes(TILE_N)) + 16 * warp + lane / 4;
             if (owner == rank) {
                 to[0] = {sums[4 * i], sums[4 * i + 1]};
                 to[8] = {sums[4 * i + 2], sums[4 * i + 3]};
@@ -276,12 +272,15 @@ struct split_block {
     {
         int token = 2 * (first_pair + index / (2 * GROUPS) * WARPS) + index / GROUPS % 2;
         int column = first_column + index % GROUPS * 64 + 2 * lane_index();
-        return {token, column, token < 2 * pairs && first_owned_row + token < static_cast<int>(a.gemm.m) && column < static_cast<int>(a.gemm.n)};
+        return {token, column,
+                token < 2 * pairs && first_owned_row + token < static_cast<int>(a.gemm.m) &&
+                    column < static_cast<int>(a.gemm.n)};
     }
 
     __device__ __forceinline__ stored_pair *address_of(const gw_matrix &matrix, cell c) const
     {
-        return reinterpret_cast<stored_pair *>(static_cast<T *>(matrix.data) + (first_owned_row + c.token) * matrix.stride + c.column);
+        return reinterpret_cast<stored_pair *>(static_cast<T *>(matrix.data) +
+                                               (first_owned_row + c.token) * matrix.stride + c.column);
     }
 
     __device__ __forceinline__ void load_residuals(stored_pair (&residuals)[CELLS], int first_pair) const
@@ -304,7 +303,8 @@ struct split_block {
 #pragma unroll
             for (int i = 0; i < BATCH * GROUPS; i++) {
                 int slot = source * a.owned_pairs + min(first_pair + i / GROUPS * WARPS, pairs - 1);
-                float4 part = reinterpret_cast<float4 *>(partials + slot * gw_sm90_split_pair_bytes(TILE_N))[i % GROUPS * WARP + lane_index()];
+                float4 part = reinterpret_cast<float4 *>(
+                    partials + slot * gw_sm90_split_pair_bytes(TILE_N))[i % GROUPS * WARP + lane_index()];
                 float *first_token = values + 2 * (i / GROUPS * 2 * GROUPS + i % GROUPS);
                 float *second_token = first_token + 2 * GROUPS;
                 first_token[0] += part.x;
@@ -324,7 +324,7 @@ struct split_block {
             moments[i / (2 * GROUPS) * 2] += value;
             moments[i / (2 * GROUPS) * 2 + 1] += value * value;
         }
-        float total = warp_sum_each(moments);
+        float total = lanes_sum_each<WARP>(moments);
         int index = lane_index() % (4 * BATCH);
         int token = 2 * (first_pair + index / 4 * WARPS) + index / 2 % 2;
         if (lane_index() < 4 * BATCH && token < 2 * pairs && first_owned_row + token < a.gemm.m)
@@ -332,7 +332,8 @@ struct split_block {
     }
 
     /* `constants` holds the bias and gain of the lane's columns. */
-    __device__ __forceinline__ void finish_pairs(int first_pair, const float2 (&constants)[2 * GROUPS], const stored_pair (&residuals)[CELLS]) const
+    __device__ __forceinline__ void finish_pairs(int first_pair, const float2 (&constants)[2 * GROUPS],
+                                                 const stored_pair (&residuals)[CELLS]) const
     {
         float values[2 * CELLS];
         row_statistics rows[2 * BATCH];
@@ -358,7 +359,7 @@ struct split_block {
             values[2 * i + 1] += (added.y * row.residual_scale + row.residual_offset) * constants[i % GROUPS * 2 + 1].y;
             cell c = cell_at(first_pair, i);
             if (c.inside)
-                *address_of(a.gemm.y, c) = pack<T>(values[2 * i], values[2 * i + 1]);
+                store_pair<T>(a.gemm, first_owned_row + c.token, c.column, values[2 * i], values[2 * i + 1]);
         }
         if (a.gemm.y_moments)
             store_moments(values, first_pair);
@@ -403,18 +404,16 @@ struct split_block {
 
 /* Registers are capped so that the next kernel's block fits beside this one. */
 template <typename T, int TILE_M, int TILE_N>
-__global__ void __launch_bounds__(split_block<T, TILE_M, TILE_N>::THREADS, IS_FP32<T> || TILE_N * TILE_M > 96 * 128 || TILE_N > 128 ? 1 : 2)
+__global__ void __launch_bounds__(split_block<T, TILE_M, TILE_N>::THREADS,
+                                  IS_FP32<T> || TILE_N * TILE_M > 96 * 128 || TILE_N > 128 ? 1 : 2)
     gemm_split(const __grid_constant__ split_arguments a)
 {
-    extern __shared__ __align__(1024) char shared[];
     using block_type = split_block<T, TILE_M, TILE_N>;
-    const block_type block(a, shared);
+    const block_type block(a, shared_pointer<char>(shared_base()));
     const int warp = warp_index();
     const int helper = warp - block_type::WARPS;
 
-    if (!(a.knob & 2))
-        admit_next_kernel();
-    if (warp == 0) {
+    if (warp == 0 && elect_lane()) {
         block.init_barriers();
     } else if (helper == 0 && elect_lane()) {
         prefetch_map(a.w_map);
@@ -446,15 +445,16 @@ gw_status launch_tile(const gw_stream *stream, const gw_gemm_problem &gemm, cons
     GW_TRY(gw_slab_map(&a.x_map, gemm.x, gemm.m, gemm.k, TILE_M, err));
     GW_TRY(gw_slab_map(&a.w_map, gemm.w, gemm.n, gemm.k, TILE_N, err));
     a.gemm = gemm;
+    a.norms = folded_norms_of(gemm);
     a.curve = curve_of(gemm.activation);
-    a.upcoming = share_upcoming(gemm, static_cast<int64_t>(grid.x) * grid.y * grid.z);
     a.slabs = static_cast<int>(gw_ceil_div(gemm.k, block_type::SLAB));
     a.stages = tactic.stages;
     a.cluster = tactic.cluster;
+    a.by_cluster = divisor::of(tactic.cluster);
     a.owned_pairs = gw_sm90_split_owned_pairs(TILE_M, tactic.cluster);
     a.owner_multiplier = static_cast<int>(gw_ceil_div(1 << 16, a.owned_pairs));
-    a.knob = getenv("GW_KNOBS") ? atoi(getenv("GW_KNOBS")) : 0;
-    launch_shape shape = {grid, block_type::THREADS, gw_sm90_split_shared_bytes(tactic, IS_FP32<T>), tactic.cluster > 1 ? tactic.cluster : 0};
+    launch_shape shape = {grid, block_type::THREADS, gw_sm90_split_shared_bytes(tactic, IS_FP32<T>),
+                          tactic.cluster > 1 ? tactic.cluster : 0};
     return launch(stream, gemm_split<T, TILE_M, TILE_N>, shape, a, err);
 }
 
@@ -464,8 +464,8 @@ gw_status gw_gemm_sm90_split(const gw_stream *stream, const gw_call *call, gw_er
 {
     const gw_gemm_problem &gemm = call->problem.gemm;
     const gw_tactic &tactic = call->tactic;
-#define TILE_16_BIT(m, n) \
-    if (tactic.tile_m == (m) && tactic.tile_n == (n)) \
+#define TILE_16_BIT(m, n)                                                                                              \
+    if (tactic.tile_m == (m) && tactic.tile_n == (n))                                                                  \
         return (gemm.x.dtype == GW_F16 ? launch_tile<f16, m, n> : launch_tile<bf16, m, n>)(stream, gemm, tactic, err);
     GW_SM90_SPLIT_TILES(TILE_16_BIT)
     return GW_FAIL(err, GW_INVALID, "sm90_split has no %d x %d tile", tactic.tile_m, tactic.tile_n);
@@ -474,8 +474,8 @@ gw_status gw_gemm_sm90_split(const gw_stream *stream, const gw_call *call, gw_er
 gw_status gw_gemm_sm90_tf32x3(const gw_stream *stream, const gw_call *call, gw_error *err)
 {
     const gw_tactic &tactic = call->tactic;
-#define TILE_FP32(m, n) \
-    if (tactic.tile_m == (m) && tactic.tile_n == (n)) \
+#define TILE_FP32(m, n)                                                                                                \
+    if (tactic.tile_m == (m) && tactic.tile_n == (n))                                                                  \
         return launch_tile<float, m, n>(stream, call->problem.gemm, tactic, err);
     GW_SM90_TF32X3_TILES(TILE_FP32)
     return GW_FAIL(err, GW_INVALID, "sm90_tf32x3 has no %d x %d tile", tactic.tile_m, tactic.tile_n);

@@ -37,9 +37,9 @@ gw_status gw_tensor_map(CUtensorMap *map, const void *data, gw_dtype dtype, cons
     }
     CUtensorMapDataType type = size == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
     CUtensorMapSwizzle swizzle = axes[0].box * size == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
-    CUresult result =
-        encode_tiled(map, type, (cuuint32_t)rank, (void *)data, extents, strides + 1, box, steps,
-                     CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    CUresult result = encode_tiled(map, type, (cuuint32_t)rank, (void *)data, extents, strides + 1, box, steps,
+                                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS)
         return GW_FAIL(err, GW_DEVICE_FAULT, "the NVIDIA driver refused a tensor map (error %d)", (int)result);
     return GW_OK;

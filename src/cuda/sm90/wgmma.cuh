@@ -5,35 +5,35 @@
  * registers must not be touched in between. */
 #pragma once
 
+#include "cuda/access.cuh"
 #include "cuda/numbers.cuh"
 
-/* Names a tile of rows of ROW_BYTES (64 or 128), swizzled as TMA leaves them. Adding bytes / 16 moves its start. */
+/* Names a tile of rows of ROW_BYTES (64 or 128), swizzled as TMA leaves them. Only the low word varies, so that
+ * stepping through a tile costs one addition. */
 template <int ROW_BYTES>
-__device__ __forceinline__ uint64_t tile_descriptor(uint32_t address)
-{
-    constexpr uint64_t SWIZZLE = ROW_BYTES == 128 ? 1 : 2;
-    constexpr uint64_t BETWEEN_EIGHT_ROWS = 8 * ROW_BYTES / 16;
-    return SWIZZLE << 62 | BETWEEN_EIGHT_ROWS << 32 | 1 << 16 | (address & 0x3FFFF) / 16;
-}
+struct tile_descriptor {
+    uint32_t low;
+
+    __device__ __forceinline__ explicit tile_descriptor(uint32_t address) : low(1 << 16 | (address & 0x3FFFF) / 16)
+    {
+    }
+
+    __device__ __forceinline__ tile_descriptor plus(int count, int bytes_each) const
+    {
+        tile_descriptor moved = *this;
+        moved.low += count * (bytes_each / 16);
+        return moved;
+    }
+
+    __device__ __forceinline__ uint64_t at(int bytes) const
+    {
+        constexpr uint64_t SWIZZLE = ROW_BYTES == 128 ? 1 : 2;
+        constexpr uint64_t BETWEEN_EIGHT_ROWS = 8 * ROW_BYTES / 16;
+        return SWIZZLE << 62 | BETWEEN_EIGHT_ROWS << 32 | (low + static_cast<uint32_t>(bytes) / 16);
+    }
+};
 
 constexpr int STEP_BYTES = 32; /* of each row, in one product */
-
-/* Stops the compiler from moving any use of these registers across this point. */
-template <int COUNT>
-__device__ __forceinline__ void pin(float (&values)[COUNT])
-{
-#pragma unroll
-    for (int i = 0; i < COUNT; i++)
-        asm volatile("" : "+f"(values[i])::"memory");
-}
-
-template <int COUNT>
-__device__ __forceinline__ void pin(uint32_t (&values)[COUNT])
-{
-#pragma unroll
-    for (int i = 0; i < COUNT; i++)
-        asm volatile("" : "+r"(values[i])::"memory");
-}
 
 __device__ __forceinline__ void products_begin()
 {
@@ -61,7 +61,9 @@ __device__ __forceinline__ void products_wait()
 #define GW_NAMES_64 GW_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define GW_NAMES_80 GW_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
 #define GW_NAMES_96 GW_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define GW_NAMES_128 GW_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define GW_NAMES_128                                                                                                   \
+    GW_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, " \
+                "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
 #define GW_FOUR_SUMS(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
 #define GW_SIXTEEN_SUMS(i) GW_FOUR_SUMS(i), GW_FOUR_SUMS((i) + 4), GW_FOUR_SUMS((i) + 8), GW_FOUR_SUMS((i) + 12)
@@ -75,35 +77,38 @@ __device__ __forceinline__ void products_wait()
 #define GW_SUMS_96 GW_SUMS_80, GW_SIXTEEN_SUMS(80)
 #define GW_SUMS_128 GW_SUMS_96, GW_SIXTEEN_SUMS(96), GW_SIXTEEN_SUMS(112)
 
-#define GW_WGMMA(n, count, types, add, operands, ...) \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #add ", 0; wgmma.mma_async.sync.aligned.m64n" #n types " {" GW_NAMES_##count "}, " operands "; }" \
-                 : GW_SUMS_##count \
+#define GW_WGMMA(n, count, types, add, operands, ...)                                                                  \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #add ", 0; wgmma.mma_async.sync.aligned.m64n" #n types             \
+                 " {" GW_NAMES_##count "}, " operands "; }"                                                            \
+                 : GW_SUMS_##count                                                                                     \
                  : "r"(static_cast<int>(accumulate)), __VA_ARGS__)
 
-#define GW_WGMMA_16_BIT(...) \
-    if constexpr (std::is_same_v<T, f16>) \
-        GW_WGMMA_TYPED("k16.f32.f16.f16", __VA_ARGS__); \
-    else \
+#define GW_WGMMA_16_BIT(...)                                                                                           \
+    if constexpr (std::is_same_v<T, f16>)                                                                              \
+        GW_WGMMA_TYPED("k16.f32.f16.f16", __VA_ARGS__);                                                                \
+    else                                                                                                               \
         GW_WGMMA_TYPED("k16.f32.bf16.bf16", __VA_ARGS__)
 #define GW_WGMMA_TYPED(types, n, count, ...) GW_WGMMA(n, count, types, count, __VA_ARGS__)
 
 /* For a width n with `count` sums, followed by the numbers of the next five operands:
  *   multiply()            a and b in shared memory, 16-bit
  *   multiply_registers()  a in registers. A 16-bit b is stored transposed, [16, N]; a TF32 one cannot be. */
-#define GW_PRODUCTS(n, count, o1, o2, o3, o4, o5) \
-    template <typename T> \
-    __device__ __forceinline__ void multiply(float(&sums)[count], uint64_t a, uint64_t b, bool accumulate) \
-    { \
-        GW_WGMMA_16_BIT(n, count, "%" #o1 ", %" #o2 ", p, 1, 1, 0, 0", "l"(a), "l"(b)); \
-    } \
-    template <typename T> \
-    __device__ __forceinline__ void multiply_registers(float(&sums)[count], const uint32_t *a, uint64_t b, bool accumulate) \
-    { \
-        if constexpr (IS_FP32<T>) { \
-            GW_WGMMA_TYPED("k8.f32.tf32.tf32", n, count, GW_REGISTERS_AND_TILE(o1, o2, o3, o4, o5) ", p, 1, 1", GW_A_AND_B); \
-        } else { \
-            GW_WGMMA_16_BIT(n, count, GW_REGISTERS_AND_TILE(o1, o2, o3, o4, o5) ", p, 1, 1, 1", GW_A_AND_B); \
-        } \
+#define GW_PRODUCTS(n, count, o1, o2, o3, o4, o5)                                                                      \
+    template <typename T>                                                                                              \
+    __device__ __forceinline__ void multiply(float (&sums)[count], uint64_t a, uint64_t b, bool accumulate)            \
+    {                                                                                                                  \
+        GW_WGMMA_16_BIT(n, count, "%" #o1 ", %" #o2 ", p, 1, 1, 0, 0", "l"(a), "l"(b));                                \
+    }                                                                                                                  \
+    template <typename T>                                                                                              \
+    __device__ __forceinline__ void multiply_registers(float (&sums)[count], const uint32_t *a, uint64_t b,            \
+                                                       bool accumulate)                                                \
+    {                                                                                                                  \
+        if constexpr (IS_FP32<T>) {                                                                                    \
+            GW_WGMMA_TYPED("k8.f32.tf32.tf32", n, count, GW_REGISTERS_AND_TILE(o1, o2, o3, o4, o5) ", p, 1, 1",        \
+                           GW_A_AND_B);                                                                                \
+        } else {                                                                                                       \
+            GW_WGMMA_16_BIT(n, count, GW_REGISTERS_AND_TILE(o1, o2, o3, o4, o5) ", p, 1, 1, 1", GW_A_AND_B);           \
+        }                                                                                                              \
     }
 #define GW_REGISTERS_AND_TILE(o1, o2, o3, o4, o5) "{%" #o1 ", %" #o2 ", %" #o3 ", %" #o4 "}, %" #o5
 #define GW_A_AND_B "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)

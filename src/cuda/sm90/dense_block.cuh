@@ -1,0 +1,168 @@
+/* What the roles of a dense GEMM block share: its arguments, its shared memory and its walk over the tiles.
+ * gemm_dense.cu has the overview. */
+#pragma once
+
+#include "cuda/sm90/gemm_epilogue.cuh"
+#include "cuda/sm90/tma.cuh"
+#include "problem/sm90_shapes.h"
+
+struct dense_arguments {
+    CUtensorMap x_map, w_map, residual_map;
+    gw_gemm_problem gemm;
+    activation_curve curve;
+    folded_norms norms;
+    int row_tiles, column_groups; /* a cluster takes one row tile and one group of column tiles at a time */
+    int slabs, stages;
+    int sharing;  /* blocks with neighbouring columns that share their loads of X */
+    int dividing; /* or blocks that divide k */
+    divisor by_dividing, by_band_tiles, by_last_height, by_stages;
+    uint64_t w_policy;
+};
+
+/* Tiles are walked down bands of this many row tiles, so that those in flight share both operands in L2. */
+constexpr int DENSE_BAND = 8;
+
+struct tile_origin {
+    int row, column;
+};
+
+template <int TILE_M_, int TILE_N_, bool TAKE_TURNS_>
+struct dense_block {
+    static constexpr int TILE_M = TILE_M_;
+    static constexpr int TILE_N = TILE_N_;
+    static constexpr bool TAKE_TURNS = TAKE_TURNS_;
+    static constexpr int THREADS = (1 + TILE_M / 64) * GROUP;
+    static constexpr int TILE_WARPS = TAKE_TURNS ? 4 : TILE_M / 16; /* that multiply one tile */
+    static constexpr int PREPARING_WARPS = 2;
+    static constexpr bool HANDS_OVER_REGISTERS = TAKE_TURNS || TILE_N >= 192;
+    static constexpr int SUPPLIER_REGISTERS = TAKE_TURNS && TILE_N == 192 ? 24 : 40;
+    static constexpr bool TAKES_RESIDUAL = !TAKE_TURNS || GW_SM90_DENSE_CAN_TAKE_TURNS(TILE_M, TILE_N, true);
+    static constexpr bool CAN_DIVIDE_K = !TAKE_TURNS && GW_SM90_DENSE_CAN_DIVIDE_K(TILE_N);
+
+    static constexpr int SLAB = GW_SM90_SLAB_BYTES / 2;
+    static constexpr int X_BYTES = TILE_M * GW_SM90_SLAB_BYTES;
+    static constexpr int STAGE_BYTES = (TILE_M + TILE_N) * GW_SM90_SLAB_BYTES;
+    static constexpr int CHUNK = GW_SM90_DENSE_CHUNK;
+    static constexpr int CHUNKS = TILE_N / CHUNK;
+    static constexpr int RESIDUAL_CHUNK_BYTES = TILE_M * CHUNK * 2;
+    static constexpr int CHUNKS_A_STAGE = STAGE_BYTES / RESIDUAL_CHUNK_BYTES;
+    static constexpr int RESIDUAL_STAGES = (CHUNKS + CHUNKS_A_STAGE - 1) / CHUNKS_A_STAGE;
+
+    /* Where each array of barriers begins. */
+    enum {
+        FULL = 0,
+        EMPTY = GW_SM90_MAX_STAGES,
+        TURN = 2 * EMPTY,
+        PREPARED = TURN + 2,
+        FINISHED = PREPARED + 2,
+        INBOX = FINISHED + 2
+    };
+
+    struct tile_constants {
+        float bias[TILE_N], gain[TILE_N];
+        row_statistics rows[TILE_M];
+    };
+
+    const dense_arguments &a;
+    uint32_t shared;
+    int first_slab, slabs;
+
+    __device__ __forceinline__ explicit dense_block(const dense_arguments &arguments)
+        : a(arguments), shared(shared_base())
+    {
+        bool divides = CAN_DIVIDE_K && a.dividing > 1;
+        first_slab = divides ? a.by_dividing.into(rank() * a.slabs) : 0;
+        slabs = divides ? a.by_dividing.into((rank() + 1) * a.slabs) - first_slab : a.slabs;
+    }
+
+    static __device__ __forceinline__ int rank()
+    {
+        return static_cast<int>(blockIdx.x);
+    }
+
+    __device__ __forceinline__ uint32_t barrier(int index) const
+    {
+        return shared + 8 * index;
+    }
+
+    __device__ __forceinline__ uint32_t full(int stage) const
+    {
+        return barrier(FULL + stage);
+    }
+
+    __device__ __forceinline__ uint32_t empty(int stage) const
+    {
+        return barrier(EMPTY + stage);
+    }
+
+    __device__ __forceinline__ uint32_t stage_address(int stage) const
+    {
+        return shared + GW_SM90_HEADER_BYTES + stage * STAGE_BYTES;
+    }
+
+    __device__ __forceinline__ uint32_t constants(int visit) const
+    {
+        return stage_address(a.stages) + visit % 2 * sizeof(tile_constants);
+    }
+
+    __device__ __forceinline__ uint32_t inbox() const
+    {
+        return constants(0) + 2 * sizeof(tile_constants);
+    }
+
+    __device__ __forceinline__ int residual_stages() const
+    {
+        return TAKES_RESIDUAL && a.gemm.residual.data ? RESIDUAL_STAGES : 0;
+    }
+
+    /* By one lane of each warp. */
+    __device__ __forceinline__ void set_up(int warp) const
+    {
+        if (warp == 0) {
+            prefetch_map(a.w_map);
+            prefetch_map(a.x_map);
+        } else if (warp == 1) {
+            barrier_init<GW_SM90_MAX_STAGES>(full(0), 1);
+        } else if (warp == 2) {
+            barrier_init<GW_SM90_MAX_STAGES>(empty(0), a.sharing * TILE_WARPS);
+        } else if (warp == 3) {
+            barrier_init<2>(barrier(TURN), 4);
+            barrier_init<2>(barrier(PREPARED), PREPARING_WARPS);
+            barrier_init<2>(barrier(FINISHED), TILE_WARPS);
+            barrier_init<4>(barrier(INBOX), 1);
+        } else if (warp == 4 && a.gemm.residual.data) {
+            prefetch_map(a.residual_map);
+        }
+        publish_barriers();
+    }
+
+    __device__ __forceinline__ tile_origin locate(int tile) const
+    {
+        int band = a.by_band_tiles.into(tile);
+        int within = tile - band * DENSE_BAND * a.column_groups;
+        int height = min(DENSE_BAND, a.row_tiles - band * DENSE_BAND);
+        int group = height == DENSE_BAND ? within / DENSE_BAND : a.by_last_height.into(within);
+        return {(band * DENSE_BAND + within - group * height) * TILE_M,
+                (a.sharing > 1 ? group * a.sharing + rank() : group) * TILE_N};
+    }
+
+    /* Calls visit(origin, number) for this block's tiles. The first runs even if it is dead, so that its loads need not
+     * wait for the live count. */
+    template <typename Visit>
+    __device__ __forceinline__ void for_each_tile(Visit visit) const
+    {
+        int tile = static_cast<int>(blockIdx.y);
+        tile_origin origin = locate(tile);
+#pragma unroll 1
+        for (int number = 0;; number++) {
+            visit(origin, number);
+            do {
+                tile += static_cast<int>(gridDim.y);
+                if (tile >= a.row_tiles * a.column_groups)
+                    return;
+                origin = locate(tile);
+                wait_for_previous_kernel();
+            } while (a.gemm.live_rows && origin.row >= *a.gemm.live_rows);
+        }
+    }
+};

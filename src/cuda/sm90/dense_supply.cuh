@@ -1,0 +1,111 @@
+/* The first warpgroup of a dense GEMM block, which supplies the others. gemm_dense.cu has the overview. */
+#pragma once
+
+#include "cuda/sm90/dense_block.cuh"
+
+template <typename Block>
+__device__ __forceinline__ void load_weights(const Block &block)
+{
+    const dense_arguments &a = block.a;
+    ring_position at = {0, 1};
+    if (!a.gemm.constant_weights)
+        wait_for_previous_kernel();
+    block.for_each_tile([&](tile_origin origin, int) {
+#pragma unroll 1
+        for (int slab = 0; slab < block.slabs + block.residual_stages(); slab++, advance(at, a.stages)) {
+            barrier_wait(block.empty(at.stage), at.parity);
+            if (slab >= block.slabs)
+                continue;
+            barrier_expect(block.full(at.stage), Block::STAGE_BYTES);
+            load_box(block.stage_address(at.stage) + Block::X_BYTES, block.full(at.stage), {a.w_map, a.w_policy},
+                     {(block.first_slab + slab) * Block::SLAB, 0, 0, 0, origin.column / Block::CHUNK});
+        }
+    });
+
+    /* The other blocks arrive on our barriers until they have read everything, so those must outlive them. */
+    if (a.sharing > 1)
+        for (int stage = 0; stage < a.stages; stage++, advance(at, a.stages))
+            barrier_wait(block.empty(at.stage), at.parity);
+}
+
+template <typename Block>
+__device__ __forceinline__ void load_residual(const Block &block, tile_origin origin, ring_position &at)
+{
+#pragma unroll
+    for (int first = 0; first < Block::CHUNKS; first += Block::CHUNKS_A_STAGE, advance(at, block.a.stages)) {
+        const int chunks = min(Block::CHUNKS_A_STAGE, Block::CHUNKS - first);
+        barrier_wait(block.empty(at.stage), at.parity);
+        barrier_expect(block.full(at.stage), chunks * Block::RESIDUAL_CHUNK_BYTES);
+#pragma unroll 1
+        for (int chunk = 0; chunk < chunks; chunk++)
+            load_box(block.stage_address(at.stage) + chunk * Block::RESIDUAL_CHUNK_BYTES, block.full(at.stage),
+                     {block.a.residual_map}, {origin.column + (first + chunk) * Block::CHUNK, origin.row});
+    }
+}
+
+template <typename Block>
+__device__ __forceinline__ void load_activations(const Block &block)
+{
+    const dense_arguments &a = block.a;
+    const int slice_row = a.sharing > 1 ? Block::rank() * (Block::TILE_M / a.sharing) : 0;
+    ring_position at = {0, 1};
+    block.for_each_tile([&](tile_origin origin, int) {
+        int row = origin.row + slice_row;
+        pin(row);
+        wait_for_previous_kernel();
+#pragma unroll 1
+        for (int slab = 0; slab < block.slabs; slab++, advance(at, a.stages)) {
+            uint32_t to = block.stage_address(at.stage) + slice_row * GW_SM90_SLAB_BYTES;
+            int column = (block.first_slab + slab) * Block::SLAB;
+            barrier_wait(block.empty(at.stage), at.parity);
+            if (a.sharing > 1)
+                load_box_for_cluster(to, block.full(at.stage), {a.x_map}, {column, row}, a.sharing);
+            else
+                load_box(to, block.full(at.stage), {a.x_map}, {column, row});
+        }
+        if (block.residual_stages() > 0)
+            load_residual(block, origin, at);
+    });
+}
+
+/* The epilogue's constants, fetched while the products run. */
+template <typename Block>
+__device__ __forceinline__ void prepare_tiles(const Block &block, int thread)
+{
+    constexpr int THREADS = Block::PREPARING_WARPS * WARP;
+    const dense_arguments &a = block.a;
+    if (!a.gemm.constant_weights)
+        wait_for_previous_kernel();
+    block.for_each_tile([&](tile_origin origin, int visit) {
+        auto *constants = shared_pointer<typename Block::tile_constants>(block.constants(visit));
+        barrier_wait(block.barrier(Block::FINISHED + visit % 2), (visit / 2 + 1) % 2);
+        /* With registers to spare, the columns' constants are still in flight during the wait. */
+        constexpr int ROUNDS = (Block::TILE_N + THREADS - 1) / THREADS;
+        float2 columns[ROUNDS];
+        auto store_columns = [&] {
+#pragma unroll
+            for (int i = 0; i < ROUNDS; i++) {
+                if (i * THREADS + thread < Block::TILE_N) {
+                    constants->bias[i * THREADS + thread] = columns[i].x;
+                    constants->gain[i * THREADS + thread] = columns[i].y;
+                }
+            }
+        };
+#pragma unroll
+        for (int i = 0; i < ROUNDS; i++)
+            columns[i] = constants_of_column(a.gemm, origin.column + i * THREADS + thread);
+        if constexpr (Block::HANDS_OVER_REGISTERS)
+            store_columns();
+        wait_for_previous_kernel();
+        admit_next_kernel();
+#pragma unroll 1
+        for (int row = thread; row < Block::TILE_M; row += THREADS)
+            constants->rows[row] = statistics_of_row<Block::HANDS_OVER_REGISTERS ? Block::SUPPLIER_REGISTERS / 10 : 12>(
+                a.norms, origin.row + row);
+        if constexpr (!Block::HANDS_OVER_REGISTERS)
+            store_columns();
+        __syncwarp();
+        if (lane_index() == 0)
+            barrier_arrive(block.barrier(Block::PREPARED + visit % 2));
+    });
+}
