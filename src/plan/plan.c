@@ -62,7 +62,7 @@ static const gw_launch *read_result(gw_plan *plan, int32_t writer, int32_t reade
     return launch;
 }
 
-static gw_launch *link_launch(gw_plan *plan, int32_t position, const gw_step *step, const places *place_of)
+static void link_launch(gw_plan *plan, int32_t position, const gw_step *step, const places *place_of)
 {
     gw_launch *launch = &plan->launches[position];
     const places x = place_of[step->x], addend = place_of[step->addend];
@@ -74,25 +74,20 @@ static gw_launch *link_launch(gw_plan *plan, int32_t position, const gw_step *st
     if (launch->loops && step->kind == GW_STEP_ATTENTION)
         launch->prompt = read_result(plan, x.packed, position);
     launch->y.last = launch->moments.last = launch->workspace.last = position;
-    return launch;
 }
 
 static void link_launches(gw_plan *plan, int32_t last_step, const places *place_of)
 {
     bool used[GW_STACKS][GW_INDICES] = {{false}};
-    gw_launch *previous_gemm = NULL;
     for (int looping = 0; looping <= 1; looping++) {
         for (int32_t number = 1; number <= last_step; number++) {
             const int32_t position = looping ? place_of[number].looping : place_of[number].packed;
             if (position == UNNEEDED)
                 continue;
             const gw_step *step = &plan->graph->steps[number];
-            gw_launch *launch = link_launch(plan, position, step, place_of);
+            link_launch(plan, position, step, place_of);
             for (int i = 0; i < step->lookup_count; i++)
                 used[step->stack][step->lookups[i]->index] = true;
-            if (step->kind == GW_STEP_GEMM && previous_gemm)
-                previous_gemm->upcoming = &step->constants;
-            previous_gemm = step->kind == GW_STEP_GEMM ? launch : previous_gemm;
         }
     }
     plan->input = gw_input_layout_for(plan->bucket, used[GW_ENCODER]);
@@ -246,7 +241,10 @@ static gw_status enqueue(const gw_plan *plan, int32_t first, int32_t end, const 
     int previous = gw_stream_enter(stream);
     for (int32_t i = first; i < end && status == GW_OK; i++) {
         const gw_launch *launch = &plan->launches[i];
-        status = launch->kernel->run(stream, &launch->call, err);
+        /* The inputs' copy ends before anything else starts, which makes them constants for all later kernels. */
+        gw_stream own = *stream;
+        own.overlap = stream->overlap && !(i > 0 && !launch[-1].step);
+        status = launch->kernel->run(&own, &launch->call, err);
         if (status != GW_OK)
             gw_error_prefix(err, "%s kernel %s", launch->op->name, launch->kernel->name);
     }

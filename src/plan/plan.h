@@ -24,7 +24,6 @@ typedef struct gw_launch {
     gw_call call;
     const struct gw_launch *x, *addend; /* the launches that write its operands */
     const struct gw_launch *prompt;     /* for attention in the loop: what wrote the prompts' K and V, if anything */
-    const gw_constants *upcoming;       /* the next GEMM's */
     gw_buffer y, moments, workspace, cache;
 } gw_launch;
 

@@ -101,9 +101,7 @@ static gw_gemm_problem gemm(const site *at, const gw_launch *launch)
                              .x_moments = moments_of(at, launch->x, step->x_norm),
                              .residual_moments = moments_of(at, launch->addend, step->addend_norm),
                              .residual_gain = step->constants.gain,
-                             .y_moments = moments_left_by(at, launch),
-                             .upcoming = launch->upcoming ? launch->upcoming->start : NULL,
-                             .upcoming_bytes = launch->upcoming ? launch->upcoming->bytes : 0};
+                             .y_moments = moments_left_by(at, launch)};
 }
 
 /* One of the tensors, each as wide as the attention's result, that lie side by side in a matrix. */
@@ -126,6 +124,7 @@ static gw_attention_problem attention(const site *at, const gw_launch *launch)
     return (gw_attention_problem){.sequences = at->plan->bucket.sequences,
                                   .tokens = at->rows,
                                   .offsets = at->words + GW_WORD_OFFSETS,
+                                  .constant_offsets = true,
                                   .heads = node->heads,
                                   .head_size = (int32_t)(step->width / node->heads),
                                   .dtype = out.dtype,

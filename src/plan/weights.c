@@ -89,8 +89,7 @@ static gw_tensor relative_bias_of(const gw_step *step)
 static void place_step(const gw_graph *graph, gw_step *step, cursor *at)
 {
     gw_constants *constants = &step->constants;
-    size_t vector_bytes = (size_t)step->width * sizeof(float), used_before = at->used;
-    constants->start = claim(at, 0);
+    size_t vector_bytes = (size_t)step->width * sizeof(float);
     for (int i = 0; i < step->lookup_count; i++) {
         const gw_matrix held = find_table(graph, step, &step->lookups[i]->table);
         constants->shared_tables[i] = held.data != NULL;
@@ -103,11 +102,6 @@ static void place_step(const gw_graph *graph, gw_step *step, cursor *at)
         constants->bias = claim(at, (size_t)relative_bias.columns * sizeof(float));
     constants->gain = step->norm || step->addend_norm ? claim(at, vector_bytes) : NULL;
     constants->shift = step->norm && !step->norm->rms ? claim(at, vector_bytes) : NULL;
-    constants->bytes = at->used - used_before;
-    if (constants->shared_weights) {
-        constants->start = constants->weights.data;
-        constants->bytes = (size_t)(step->width * constants->weights.stride * gw_dtype_size(constants->weights.dtype));
-    }
 }
 
 /* Returns the bytes that the constants take. A NULL block only measures them. */

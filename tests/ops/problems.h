@@ -42,6 +42,7 @@ static inline gw_problem attention_of(int32_t head_size, gw_dtype dtype)
     return (gw_problem){.attention = {.sequences = 8,
                                       .tokens = 1024,
                                       .offsets = (void *)block,
+                                      .constant_offsets = true,
                                       .heads = 12,
                                       .head_size = head_size,
                                       .dtype = dtype,

@@ -21,7 +21,8 @@ __device__ __forceinline__ float block_sum(float value, float (&partial)[MAX_THR
 
 /* `produce(row)` gives the function from a column to the row's octet there. */
 template <typename Problem, typename Produce>
-__device__ __forceinline__ void normalise_row(const Problem &p, gw_norm_kind kind, bool normalises, float *moments, Produce produce)
+__device__ __forceinline__ void normalise_row(const Problem &p, gw_norm_kind kind, bool normalises, float *moments,
+                                              Produce produce)
 {
     __shared__ float partial[2][MAX_THREADS / WARP];
     const int64_t row = blockIdx.x;
@@ -78,7 +79,9 @@ __device__ __forceinline__ void normalise_row(const Problem &p, gw_norm_kind kin
 
 __global__ void __launch_bounds__(MAX_THREADS) norm(const gw_norm_problem p)
 {
-    normalise_row(p, p.kind, true, nullptr, [&](int64_t row) { return [&p, row](int64_t column) { return read_octet(p.x, row, column, p.width); }; });
+    normalise_row(p, p.kind, true, nullptr, [&](int64_t row) {
+        return [&p, row](int64_t column) { return read_octet(p.x, row, column, p.width); };
+    });
 }
 
 __global__ void __launch_bounds__(MAX_THREADS) embedding(const gw_embedding_problem p)
@@ -93,7 +96,8 @@ __global__ void __launch_bounds__(MAX_THREADS) embedding(const gw_embedding_prob
 #pragma unroll
             for (int i = 0; i < GW_MAX_LOOKUPS; i++)
                 if (i < p.lookups)
-                    add_to(sum, read_octet(p.tables[i], entries[i], column, p.width), p.scales[i] != 0 ? p.scales[i] : 1);
+                    add_to(sum, read_octet(p.tables[i], entries[i], column, p.width),
+                           p.scales[i] != 0 ? p.scales[i] : 1);
             return sum;
         };
     });
