@@ -32,7 +32,7 @@ __device__ __forceinline__ float dot(const float *query, const gw_matrix &k, int
     return sum;
 }
 
-__global__ void __launch_bounds__(QUERIES *WARP) attention_simt(const gw_attention_problem p)
+__global__ void __launch_bounds__(QUERIES *WARP, 2) attention_simt(const gw_attention_problem p)
 {
     __shared__ float queries[QUERIES][MAX_HEAD_SIZE];
     const int lane = lane_index();

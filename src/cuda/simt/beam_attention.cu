@@ -44,30 +44,53 @@ __device__ __forceinline__ char *address_of(const gw_beam_attention_problem &p, 
            (token * heads.token_stride + at.head * heads.head_stride + at.channel) * bytes;
 }
 
-/* All loads are issued before any is used. A NULL address gives zeros. */
+/* A lane's octet as it is loaded. 16-bit ones are widened only when they are used, which halves their registers. */
+template <typename T>
+struct held {
+    uint4 stored;
+
+    /* A NULL address gives zeros. */
+    __device__ __forceinline__ void read(const char *from, gw_dtype /* dtype */, int channels)
+    {
+        stored = from && channels > 0 ? __ldcg(reinterpret_cast<const uint4 *>(from)) : uint4{};
+    }
+
+    __device__ __forceinline__ octet widened() const
+    {
+        octet wide;
+        unpack_eight<T>(wide.values, stored);
+        return wide;
+    }
+};
+
+template <>
+struct held<any_type> {
+    octet wide;
+
+    __device__ __forceinline__ void read(char *from, gw_dtype dtype, int channels)
+    {
+        wide = from && channels > 0 ? read_octet(gw_matrix{from, 0, dtype}, 0, 0, channels) : octet{};
+    }
+
+    __device__ __forceinline__ octet widened() const
+    {
+        return wide;
+    }
+};
+
 template <typename T, int COUNT>
-__device__ __forceinline__ void read_octets(octet (&out)[COUNT], char *const (&from)[COUNT], gw_dtype dtype,
+__device__ __forceinline__ void read_octets(held<T> (&out)[COUNT], char *const (&from)[COUNT], gw_dtype dtype,
                                             int channels)
 {
-    if constexpr (std::is_same_v<T, any_type>) {
 #pragma unroll
-        for (int i = 0; i < COUNT; i++)
-            out[i] = from[i] && channels > 0 ? read_octet(gw_matrix{from[i], 0, dtype}, 0, 0, channels) : octet{};
-    } else {
-        uint4 stored[COUNT];
-#pragma unroll
-        for (int i = 0; i < COUNT; i++)
-            stored[i] = from[i] && channels > 0 ? __ldcg(reinterpret_cast<const uint4 *>(from[i])) : uint4{};
-#pragma unroll
-        for (int i = 0; i < COUNT; i++)
-            unpack_eight<T>(out[i].values, stored[i]);
-    }
+    for (int i = 0; i < COUNT; i++)
+        out[i].read(from[i], dtype, channels);
 }
 
 /* Keys, then their values. The bias is in base 2, and is minus infinity where there is no key. */
-template <int KEYS>
+template <typename T, int KEYS>
 struct key_set {
-    octet entries[2 * KEYS];
+    held<T> entries[2 * KEYS];
     float bias[KEYS];
 };
 
@@ -79,8 +102,8 @@ __device__ __forceinline__ float bias_of(const gw_beam_attention_problem &p, con
 }
 
 template <typename T, int LANES>
-__device__ __forceinline__ void read_past(key_set<LANE_KEYS> &keys, const gw_beam_attention_problem &p, const site &at,
-                                          int first, int end)
+__device__ __forceinline__ void read_past(key_set<T, LANE_KEYS> &keys, const gw_beam_attention_problem &p,
+                                          const site &at, int first, int end)
 {
     int slots[LANE_KEYS];
     char *from[2 * LANE_KEYS];
@@ -113,17 +136,18 @@ struct summary {
     float total = 0;
     octet values = {};
 
-    template <int KEYS>
-    __device__ __forceinline__ void absorb(const octet &query, const key_set<KEYS> &keys, float scale_log2)
+    template <typename T, int KEYS>
+    __device__ __forceinline__ void absorb(const octet &query, const key_set<T, KEYS> &keys, float scale_log2)
     {
         float scores[KEYS];
         float raised = peak;
 #pragma unroll
         for (int key = 0; key < KEYS; key++) {
+            const octet k = keys.entries[key].widened();
             float dot = 0;
 #pragma unroll
             for (int i = 0; i < OCTET; i++)
-                dot += query.values[i] * keys.entries[key].values[i];
+                dot += query.values[i] * k.values[i];
             scores[key] = fmaf(lanes_sum<LANES>(dot), scale_log2, keys.bias[key]);
             raised = fmaxf(raised, scores[key]);
         }
@@ -140,7 +164,7 @@ struct summary {
         for (int key = 0; key < KEYS; key++) {
             const float weight = fast_exp2(scores[key] - raised);
             total += weight;
-            add_to(values, keys.entries[KEYS + key], weight);
+            add_to(values, keys.entries[KEYS + key].widened(), weight);
         }
     }
 
@@ -206,16 +230,19 @@ __device__ __forceinline__ void write_part(const arguments &a, int64_t row, int 
 }
 
 template <typename T>
-__device__ __forceinline__ void append(const gw_beam_attention_problem &p, const site &at, const key_set<1> &newest)
+__device__ __forceinline__ void append(const gw_beam_attention_problem &p, const site &at, const key_set<T, 1> &newest)
 {
     const int64_t entry = gw_cache_entry(&p, at.past - at.shared, at.row);
     const int channels = p.head_size - at.channel;
-    write_octet(gw_matrix{address_of<T>(p, at, p.cache.k, entry), 0, p.dtype}, 0, 0, channels, newest.entries[0]);
-    write_octet(gw_matrix{address_of<T>(p, at, p.cache.v, entry), 0, p.dtype}, 0, 0, channels, newest.entries[1]);
+    write_octet(gw_matrix{address_of<T>(p, at, p.cache.k, entry), 0, p.dtype}, 0, 0, channels,
+                newest.entries[0].widened());
+    write_octet(gw_matrix{address_of<T>(p, at, p.cache.v, entry), 0, p.dtype}, 0, 0, channels,
+                newest.entries[1].widened());
 }
 
 template <typename T, int LANES, int BEAMS>
-__global__ void __launch_bounds__(WARPS *WARP) beam_attention(const __grid_constant__ arguments a)
+__global__ void __launch_bounds__(WARPS *WARP, BEAMS > 1 || std::is_same_v<T, any_type> ? 1 : 2)
+    beam_attention(const __grid_constant__ arguments a)
 {
     constexpr int CHANNELS = LANES * OCTET;
     constexpr int WARP_KEYS = LANE_KEYS * WARP / LANES;
@@ -249,7 +276,7 @@ __global__ void __launch_bounds__(WARPS *WARP) beam_attention(const __grid_const
     const int part_keys = (at.past + a.parts - 1) / a.parts;
     const int end = min(at.past, part_keys * static_cast<int>(blockIdx.y + 1));
     int first = part_keys * static_cast<int>(blockIdx.y) + warp_index() * WARP_KEYS;
-    key_set<LANE_KEYS> keys;
+    key_set<T, LANE_KEYS> keys;
     read_past<T, LANES>(keys, p, at, first, end);
 
     const bool adds_newest = caches && warp_index() == WARPS - 1 && blockIdx.y == gridDim.y - 1;
@@ -264,20 +291,20 @@ __global__ void __launch_bounds__(WARPS *WARP) beam_attention(const __grid_const
     const float scale_log2 = p.scale * LOG2_E;
 
     wait_for_previous_kernel();
-    octet fresh[BEAMS + 2];
+    held<T> fresh[BEAMS + 2];
     read_octets<T>(fresh, from, p.dtype, p.head_size - at.channel);
     summary<LANES> sums[BEAMS];
     while (first < end) {
 #pragma unroll
         for (int beam = 0; beam < BEAMS; beam++)
-            sums[beam].absorb(fresh[beam], keys, scale_log2);
+            sums[beam].absorb(fresh[beam].widened(), keys, scale_log2);
         first += WARPS * WARP_KEYS;
         if (first < end)
             read_past<T, LANES>(keys, p, at, first, end);
     }
-    const key_set<1> newest = {{fresh[BEAMS], fresh[BEAMS + 1]}, {newest_bias}};
+    const key_set<T, 1> newest = {{fresh[BEAMS], fresh[BEAMS + 1]}, {newest_bias}};
     if (adds_newest)
-        sums[0].absorb(fresh[0], newest, scale_log2);
+        sums[0].absorb(fresh[0].widened(), newest, scale_log2);
 #pragma unroll
     for (int beam = 0; beam < BEAMS; beam++)
         sums[beam].publish(summaries[beam][warp_index()]);
