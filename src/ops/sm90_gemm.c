@@ -47,8 +47,7 @@ static bool resident_tile_fits(const gw_gemm_problem *gemm, gw_tactic tile)
 {
     /* A row's moments are summed across a power of two of lanes. */
     bool can_sum_rows = (tile.tile_n & (tile.tile_n - 1)) == 0;
-    return gw_sm90_resident_warps(tile, gemm->k) <=
-               GW_SM90_RESIDENT_WARP_LIMIT(tile.tile_m, tile.tile_n, tile.stages) &&
+    return gw_sm90_resident_warps(tile, gemm->k) <= GW_SM90_RESIDENT_WARP_LIMIT(tile.tile_n, tile.stages) &&
            (can_sum_rows || !gemm->y_moments);
 }
 

@@ -20,7 +20,7 @@ enum {
 #define GW_SM90_TF32X3_TILES(X) X(16, 64) X(32, 64) X(64, 64) X(64, 128) X(96, 128)
 /* X(tile_m, tile_n, stages), where a stage is a slab that each warp holds in registers */
 #define GW_SM90_RESIDENT_TILES(X)                                                                                      \
-    X(8, 16, 2) X(8, 32, 2) X(16, 16, 2) X(16, 32, 2) X(16, 48, 2) X(32, 16, 2) X(32, 32, 2) X(8, 16, 4) X(16, 16, 4)
+    X(8, 16, 2) X(8, 32, 2) X(16, 16, 2) X(16, 32, 2) X(16, 48, 2) X(8, 16, 4) X(16, 16, 4)
 /* X(keys, the warpgroups that divide them) */
 #define GW_SM90_ATTENTION_TILES(X) X(64, 1) X(64, 4) X(128, 2)
 
@@ -72,8 +72,7 @@ GW_INLINE int gw_sm90_split_shared_bytes(gw_tactic tactic, bool fp32)
 }
 
 /* The most warps that may divide k, given the registers that a thread needs for the tile. */
-#define GW_SM90_RESIDENT_WARP_LIMIT(tile_m, tile_n, stages)                                                            \
-    ((tile_n) * (stages) > 64 || (tile_m) * (tile_n) > 512 ? 8 : 12)
+#define GW_SM90_RESIDENT_WARP_LIMIT(tile_n, stages) ((tile_n) * (stages) > 64 ? 8 : 12)
 
 GW_INLINE int64_t gw_sm90_resident_warps(gw_tactic tactic, int64_t k)
 {

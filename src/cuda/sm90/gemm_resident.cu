@@ -225,7 +225,7 @@ __device__ __forceinline__ void read_statistics(const resident_arguments &a, uin
 }
 
 template <typename T, int TILE_M, int TILE_N, int SLABS>
-__global__ void __launch_bounds__((GW_SM90_RESIDENT_WARP_LIMIT(TILE_M, TILE_N, SLABS) + TILE_M / 8) * WARP)
+__global__ void __launch_bounds__((GW_SM90_RESIDENT_WARP_LIMIT(TILE_N, SLABS) + TILE_M / 8) * WARP)
     gemm_resident(const __grid_constant__ resident_arguments a)
 {
     using tile = resident_tile<TILE_M, TILE_N, SLABS>;
