@@ -1,49 +1,13 @@
 /* JSON Lines: an object a line. Blank lines are not records. */
 #include "records.h"
 
-#include "base/memory.h"
+#include "formats/json.h"
 #include "utf8.h"
 
-#include <json-c/json.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
 enum { DEEPEST_NESTING = 256 };
-
-/* The value of the \uXXXX at `text`, or 0. */
-static long escaped_unit(const char *text)
-{
-    char digits[5] = {text[2], text[3], text[4], text[5]};
-    return text[0] == '\\' && text[1] == 'u' ? strtol(digits, NULL, 16) : 0;
-}
-
-/* json-c 0.16 takes characters such as U+2D800 for surrogates when they are escaped, so it gets those as UTF-8. */
-static gw_status unescape_misread_pairs(records *r, span *line, gw_error *err)
-{
-    enum { ESCAPE = 6, PAIR = 2 * ESCAPE };
-    if (!memmem(line->text, line->size, "\\u", 2))
-        return GW_OK;
-    if (!gw_reserve((void *)&r->scratch, &r->scratch_capacity, line->size, 1))
-        return GW_OUT_OF_MEMORY(err);
-    size_t size = 0;
-    for (const char *at = line->text, *end = at + line->size; at < end;) {
-        long high = *at == '\\' && end - at >= PAIR ? escaped_unit(at) : 0;
-        long low = high >> 10 == 0xD800 >> 10 ? escaped_unit(at + ESCAPE) : 0;
-        long code = 0x10000 + ((high & 0x3FF) << 10) + (low & 0x3FF);
-        if (low >> 10 == 0xDC00 >> 10 && (code & 0xF800) == 0xD800) {
-            size += (size_t)utf8proc_encode_char((int32_t)code, (uint8_t *)r->scratch + size);
-            at += PAIR;
-            continue;
-        }
-        if (*at == '\\' && end - at > 1)
-            r->scratch[size++] = *at++;
-        r->scratch[size++] = *at++;
-    }
-    *line = (span){r->scratch, size};
-    return GW_OK;
-}
 
 static gw_status parse_line(records *r, span line, gw_error *err)
 {
@@ -57,10 +21,8 @@ static gw_status parse_line(records *r, span line, gw_error *err)
         return LINES_FAIL(
             &r->in, err, "expected a JSON object such as {\"%s\": \"...\"}; for a text a line, add --input-format text",
             r->names[0]);
-    json_tokener_reset(r->parser);
-    json_tokener_set_flags(r->parser, JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
     json_object_put(r->object);
-    r->object = json_tokener_parse_ex(r->parser, line.text, (int)line.size);
+    r->object = gw_json_run_tokener(r->parser, JSON_TOKENER_ALLOW_TRAILING_CHARS, line.text, line.size);
     enum json_tokener_error error = json_tokener_get_error(r->parser);
     size_t end = json_tokener_get_parse_end(r->parser);
     if (error == json_tokener_continue)
@@ -120,7 +82,7 @@ gw_status json_lines_next(records *r, bool *found, gw_error *err)
             return GW_OK;
         line = span_trim((span){r->in.text, r->in.size});
     } while (line.size == 0);
-    GW_TRY(unescape_misread_pairs(r, &line, err));
+    GW_TRY(gw_json_respell(&line.text, &line.size, &r->scratch, &r->scratch_capacity, err));
     GW_TRY(parse_line(r, line, err));
     for (size_t i = 0; i < r->field_count; i++) {
         json_object *value = NULL;

@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parents[1]
 LAYERS = [["base"], ["problem"], ["cpu", "cuda"], ["ops"], ["plan"], ["formats"], ["text"], ["models"], ["tasks"]]
 RANKS = {folder: rank for rank, row in enumerate(LAYERS) for folder in row}
 # These stand beside the core, which never includes them, and reach its models through the public headers alone.
-OUTSIDERS = {"io": {"base", "formats"}, "cli": {"base"}}
+OUTSIDERS = {"io": {"base", "formats"}, "cli": {"base", "formats"}}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 

@@ -1,9 +1,11 @@
 #include "formats/json.h"
 
+#include "base/memory.h"
 #include "formats/file.h"
 
 #include <inttypes.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 const char *gw_json_type_name(json_type type)
@@ -29,6 +31,51 @@ static bool starts_with(const char *text, size_t size, const char *opening)
     return size >= strlen(opening) && memcmp(text, opening, strlen(opening)) == 0;
 }
 
+enum { ESCAPE_BYTES = 6, PAIR_BYTES = 2 * ESCAPE_BYTES };
+
+/* The value of the \uXXXX at `text`, or 0. */
+static uint32_t escaped_unit(const char *text)
+{
+    char digits[5] = {text[2], text[3], text[4], text[5]};
+    return text[0] == '\\' && text[1] == 'u' ? (uint32_t)strtoul(digits, NULL, 16) : 0;
+}
+
+/* The next escaped pair whose character's low 16 bits are a surrogate's, or NULL. */
+static const char *find_misread_pair(const char *at, const char *end, uint32_t *code)
+{
+    for (; (at = memchr(at, '\\', (size_t)(end - at))) != NULL && end - at >= PAIR_BYTES; at += 2) {
+        uint32_t high = escaped_unit(at);
+        uint32_t low = high >> 10 == 0xD800 >> 10 ? escaped_unit(at + ESCAPE_BYTES) : 0;
+        *code = 0x10000 + ((high & 0x3FF) << 10) + (low & 0x3FF);
+        if (low >> 10 == 0xDC00 >> 10 && (*code & 0xF800) == 0xD800)
+            return at;
+    }
+    return NULL;
+}
+
+gw_status gw_json_respell(const char **text, size_t *size, char **buffer, size_t *capacity, gw_error *err)
+{
+    const char *at = *text, *end = at + *size;
+    uint32_t code = 0;
+    const char *pair = find_misread_pair(at, end, &code);
+    if (!pair)
+        return GW_OK;
+    if (!gw_reserve((void *)buffer, capacity, *size, 1))
+        return GW_OUT_OF_MEMORY(err);
+    char *to = *buffer;
+    for (; pair; pair = find_misread_pair(at, end, &code)) {
+        to = mempcpy(to, at, (size_t)(pair - at));
+        *to++ = (char)(0xF0 | code >> 18);
+        for (int shift = 12; shift >= 0; shift -= 6)
+            *to++ = (char)(0x80 | (code >> shift & 0x3F));
+        at = pair + PAIR_BYTES;
+    }
+    to = mempcpy(to, at, (size_t)(end - at));
+    *text = *buffer;
+    *size = (size_t)(to - *buffer);
+    return GW_OK;
+}
+
 /* In strict mode, json-c 0.18 refuses sound JSON: strings that are not ASCII, and the integer of 31 digits that
  * transformers writes for "no limit". */
 static bool may_be_too_strict(enum json_tokener_error error)
@@ -37,15 +84,21 @@ static bool may_be_too_strict(enum json_tokener_error error)
            error == json_tokener_error_parse_utf8_string;
 }
 
-static gw_status run_tokener(json_tokener *tokener, const char *text, size_t size, json_object **out, gw_error *err)
+json_object *gw_json_run_tokener(json_tokener *tokener, int flags, const char *text, size_t size)
 {
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
-    *out = json_tokener_parse_ex(tokener, text, (int)size);
-    if (may_be_too_strict(json_tokener_get_error(tokener))) {
-        json_tokener_reset(tokener);
-        json_tokener_set_flags(tokener, JSON_TOKENER_VALIDATE_UTF8);
-        *out = json_tokener_parse_ex(tokener, text, (int)size);
-    }
+    json_tokener_reset(tokener);
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | flags);
+    json_object *value = json_tokener_parse_ex(tokener, text, (int)size);
+    if (!may_be_too_strict(json_tokener_get_error(tokener)))
+        return value;
+    json_tokener_reset(tokener);
+    json_tokener_set_flags(tokener, flags);
+    return json_tokener_parse_ex(tokener, text, (int)size);
+}
+
+static gw_status read_document(json_tokener *tokener, const char *text, size_t size, json_object **out, gw_error *err)
+{
+    *out = gw_json_run_tokener(tokener, JSON_TOKENER_VALIDATE_UTF8, text, size);
     size_t end = json_tokener_get_parse_end(tokener);
     /* A bare number or literal has no closing character of its own. */
     if (json_tokener_get_error(tokener) == json_tokener_continue)
@@ -77,7 +130,12 @@ static gw_status parse(const char *text, size_t size, json_type type, json_objec
     json_tokener *tokener = json_tokener_new_ex(GW_JSON_MAX_DEPTH);
     if (!tokener)
         return GW_OUT_OF_MEMORY(err);
-    gw_status status = run_tokener(tokener, text, size, out, err);
+    char *respelt = NULL;
+    size_t capacity = 0;
+    gw_status status = gw_json_respell(&text, &size, &respelt, &capacity, err);
+    if (status == GW_OK)
+        status = read_document(tokener, text, size, out, err);
+    gw_free(respelt);
     json_tokener_free(tokener);
     if (status == GW_OK && !json_object_is_type(*out, type))
         return GW_FAIL(err, GW_BAD_FILE, "holds %s, where %s is needed", gw_json_type_name(json_object_get_type(*out)),

@@ -13,6 +13,14 @@ gw_status gw_json_parse(const char *text, size_t size, const char *name, json_ty
                         gw_error *err);
 gw_status gw_json_load(const char *path, size_t max_bytes, json_type type, json_object **out, gw_error *err);
 
+/* For a reader with a tokener of its own: the two steps that work around json-c's faults.
+ *
+ * json-c 0.16 takes characters such as U+2D800 for surrogates when they are escaped. Where *text has any, this points
+ * it to a copy in *buffer (which grows as by gw_reserve()) that spells them in UTF-8. */
+gw_status gw_json_respell(const char **text, size_t *size, char **buffer, size_t *capacity, gw_error *err);
+/* Parses from the start with these flags, and strictly unless strict mode may be at fault. */
+json_object *gw_json_run_tokener(json_tokener *tokener, int flags, const char *text, size_t size);
+
 /* "an object", "a string" */
 const char *gw_json_type_name(json_type type);
 

@@ -127,6 +127,24 @@ static void what_python_writes_is_read(void **state)
     json_object_put(root);
 }
 
+static void escaped_pairs_are_read(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"{\"s\": \"\\ud876\\udc00\"}", "\U0002D800"},
+        {"{\"s\": \"a\\uD837\\uDF00\\ud83d\\ude00\\n\\udbf7\\udfffb\"}", "a\U0001DF00\U0001F600\n\U0010DFFFb"},
+        {"{\"s\": \"\\\\ud876\\\\udc00\\\\\\ud876\\udc00\"}", "\\ud876\\udc00\\\U0002D800"},
+    };
+    for (size_t i = 0; i < GW_COUNT(cases); i++) {
+        json_object *root = NULL;
+        const char *text = NULL;
+        assert_int_equal(parse(cases[i][0], &root, NULL), GW_OK);
+        assert_int_equal(gw_json_get_string(root, "s", GW_REQUIRED, &text, NULL), GW_OK);
+        assert_string_equal(text, cases[i][1]);
+        json_object_put(root);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -136,6 +154,7 @@ int main(void)
         cmocka_unit_test(bad_json_names_its_line),
         cmocka_unit_test(getters_name_their_key),
         cmocka_unit_test(what_python_writes_is_read),
+        cmocka_unit_test(escaped_pairs_are_read),
     };
     return cmocka_run_group_tests(tests, scratch_create, scratch_remove);
 }
