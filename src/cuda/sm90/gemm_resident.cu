@@ -288,7 +288,7 @@ gw_status launch_tile(const gw_stream *stream, const gw_call *call, gw_error *er
     GW_TRY(map_slabs(&a.x_map, gemm.x, gemm.m, gemm.k, TILE_M, SLABS, err));
     GW_TRY(map_slabs(&a.w_map, gemm.w, gemm.n, gemm.k, TILE_N, SLABS, err));
     a.multiplying_warps = static_cast<int>(gw_sm90_resident_warps(call->tactic, gemm.k));
-    a.working_warps = max(a.multiplying_warps, tile::FINISHING_WARPS);
+    a.working_warps = static_cast<int>(gw_max(a.multiplying_warps, tile::FINISHING_WARPS));
     launch_shape shape = {grid, (a.working_warps + TILE_M / 8) * WARP,
                           GW_SM90_HEADER_BYTES + a.multiplying_warps * tile::WARP_BYTES, 0};
     return launch(stream, gemm_resident<T, TILE_M, TILE_N, SLABS>, shape, a, err);
