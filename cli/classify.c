@@ -56,7 +56,8 @@ static gw_status classify_chunk(void *user, const gw_request *request, int64_t f
 static gw_status classify_all(job *j, gw_error *err)
 {
     if (j->info.labels == 0)
-        return GW_FAIL(err, GW_INVALID, "%s has no classification head: use a model trained to classify, or embed",
+        return GW_FAIL(err, GW_INVALID,
+                       "%s has no classification head for whole texts: use a model trained to classify them, or embed",
                        j->opts->model);
     return job_stream(j, classify_chunk, j, err);
 }

@@ -5,7 +5,9 @@
 #include "records.h"
 #include "utf8.h"
 
+#include <ctype.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -77,6 +79,22 @@ static void show_progress(void *user, int64_t done, int64_t total)
                      plural(inputs), (double)inputs / (seconds_now() - s->started));
 }
 
+/* The library blames "input 7" of its request, which is only a chunk of ours. */
+static void count_from(int64_t first, gw_error *err)
+{
+    static const char *const nouns[] = {"input ", "document "};
+    for (size_t i = 0; err && i < GW_COUNT(nouns); i++) {
+        size_t length = strlen(nouns[i]);
+        if (strncmp(err->reason, nouns[i], length) != 0 || !isdigit((unsigned char)err->reason[length]))
+            continue;
+        const gw_error original = *err;
+        char *cause;
+        long long index = first + strtoll(original.reason + length, &cause, 10);
+        if (*cause == ':')
+            gw_error_set(err, "%s%lld%s", nouns[i], index, cause);
+    }
+}
+
 static gw_status finish_chunk(stream *s, gw_error *err)
 {
     if (s->count == 0)
@@ -94,7 +112,11 @@ static gw_status finish_chunk(stream *s, gw_error *err)
     s->fraction_after = lines_fraction(&s->file.in);
     s->count = s->text_bytes = 0;
     s->waited = 0;
-    GW_TRY(s->consume(s->user, &request, s->done, err));
+    gw_status status = s->consume(s->user, &request, s->done, err);
+    if (status != GW_OK) {
+        count_from(s->done, err);
+        return status;
+    }
     s->done += (int64_t)request.count;
     gw_arena_release(&s->texts);
     return output_flush(s->out, err);

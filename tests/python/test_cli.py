@@ -179,6 +179,14 @@ def test_the_wrong_kind_of_model(godwit, embedder, classifier):
     assert "is a file" in godwit.error("embed", embedder / "config.json")
 
 
+def test_an_error_counts_inputs_from_the_start_of_the_file(godwit, tmp_path):
+    with (write_bert(tmp_path, labels=["score"]) / "vocab.txt").open("a") as vocabulary:
+        vocabulary.write("beyond\n")
+    lines = lines_of([*["sea"] * 5000, "beyond"])
+    assert "error: input 5000: " in godwit.error("embed", tmp_path, *CPU, send=lines)
+    assert "error: document 5000: " in godwit.error("rerank", tmp_path, "--query", "sea", *CPU, send=lines)
+
+
 def test_tokenize_keeps_the_order_of_arguments_and_cuts_nothing(godwit, embedder):
     rows = godwit.rows("tokenize", embedder, "--text", "the", "-", "--text=" + "bird " * 100, send=b"flies\n")
     assert [row["ids"] for row in rows] == [[2, 5, 3], [2, 7, 3], [2, *[6] * 100, 3]]
