@@ -15,6 +15,21 @@ __device__ __forceinline__ void mask_scores(float (&scores)[COUNT], const int (&
             scores[v] = -INFINITY;
 }
 
+/* `first_distance` is that from the lane's first row to column 0. The scores are not scaled yet, so neither is this. */
+template <int COUNT>
+__device__ __forceinline__ void add_relative_bias(float (&scores)[COUNT], const gw_attention_problem &attention,
+                                                  int head, int first_distance)
+{
+    const int reach = attention.bias.reach;
+    const float *centre = attention.bias.values + static_cast<int64_t>(head) * (2 * reach + 1) + reach;
+    const float unscale = 1 / attention.scale;
+    first_distance += lane_index() % 4 * 2;
+#pragma unroll
+    for (int v = 0; v < COUNT; v++)
+        scores[v] +=
+            unscale * __ldg(centre + max(-reach, min(first_distance + 8 * (v / 4 - v / 2 % 2) + v % 2, reach)));
+}
+
 /* Each row must see a key in its first block. */
 struct online_softmax {
     float peak[2] = {-INFINITY, -INFINITY}; /* scaled, in base 2 */

@@ -61,8 +61,6 @@ static const char *mma_tf32x3_declines(const gw_device *device, const gw_problem
         return "needs a head size of 32 or 64";
     if (!(attention->scale > 0))
         return "needs a positive scale";
-    if (attention->bias.values)
-        return "takes no relative bias";
     if (!is_float4_aligned(attention->q) || !is_float4_aligned(attention->k) || !is_float4_aligned(attention->v) ||
         !is_float4_aligned(attention->out))
         return "needs pointers and strides aligned to 16 bytes";

@@ -19,8 +19,6 @@ const char *gw_sm90_attention_declines(const gw_device *device, const gw_problem
         return "needs a head size of 32 or 64";
     if (!(attention->scale > 0))
         return "needs a positive scale";
-    if (attention->bias.values)
-        return "takes no relative bias";
     if (!heads_aligned(attention->q) || !heads_aligned(attention->k) || !heads_aligned(attention->v) ||
         !heads_aligned(attention->out))
         return "needs heads that start on multiples of 16 bytes";
@@ -53,8 +51,9 @@ int gw_sm90_attention_tactics(const gw_device *device, const gw_problem *problem
     int count = 0;
     for (size_t i = 0; i < GW_COUNT(tiles); i++) {
         gw_tactic tactic = tiles[i];
-        /* Under a causal mask, a further group's first block of keys could be hidden from a row altogether. */
-        if (problem->attention.causal && tactic.cluster > 1)
+        /* Under a causal mask, a further group's first block of keys could be hidden from a row altogether. With a
+         * bias, only the undivided kernel is built. */
+        if ((problem->attention.causal || problem->attention.bias.values) && tactic.cluster > 1)
             continue;
         for (tactic.stages = tactic.cluster > 1 ? 4 : 2; tactic.stages <= 4; tactic.stages += 2)
             out[count++] = (gw_candidate){tactic, estimate(device, &problem->attention, tactic)};

@@ -13,7 +13,7 @@
  *             2K  64 x D x 2                 Q, swizzled                                  TMA         wgmma
  *           then  stages x 2 x KEYS x D x 2  K and V, swizzled; last, a group's O         TMA         wgmma
  *
- * Block   wait K -> S = Q K^T -> mask -> softmax -> wait V -> O += P V, with P in registers
+ * Block   wait K -> S = Q K^T -> bias, mask -> softmax -> wait V -> O += P V, with P in registers
  *
  * Edges   TMA fills with zeros past the end of the sequence (see map_heads), so no NaN there reaches a product.
  *         A short last block uses a narrower product. */
@@ -85,7 +85,7 @@ __device__ __forceinline__ void transpose_in_quad(uint32_t (&words)[4])
     }
 }
 
-template <typename T, int D, int KEYS, int KEY_GROUPS>
+template <typename T, int D, int KEYS, int KEY_GROUPS, bool BIASED>
 struct attention_block {
     static constexpr int ROW_BYTES = 2 * D;
     static constexpr int KEY_BYTES = KEYS * ROW_BYTES;
@@ -125,6 +125,8 @@ struct attention_block {
         products_wait<0>();
         pin(scores);
 
+        if constexpr (BIASED)
+            add_relative_bias(scores, a.attention, head, first_key - first_row());
         if constexpr (MASKED) {
             int own = a.attention.causal ? first_row() + 1 : tile.length;
             mask_scores(scores, {min(own, tile.length) - first_key, min(own + 8, tile.length) - first_key});
@@ -246,8 +248,10 @@ struct attention_block {
     }
 };
 
-template <typename T, int D, int KEYS, int KEY_GROUPS>
-__global__ void __launch_bounds__(GROUP *KEY_GROUPS, KEY_GROUPS > 1 ? 1 : 5)
+template <typename T, int D, int KEYS, int KEY_GROUPS, bool BIASED>
+__global__ void __launch_bounds__(GROUP *KEY_GROUPS, KEY_GROUPS > 1 ? 1
+                                                     : BIASED       ? 3
+                                                                    : 5)
     attention(const __grid_constant__ attention_arguments a)
 {
     const uint32_t shared = shared_base();
@@ -274,8 +278,8 @@ __global__ void __launch_bounds__(GROUP *KEY_GROUPS, KEY_GROUPS > 1 ? 1 : 5)
     const int keys = a.attention.causal ? min(tile.length, tile.first_query + QUERIES) : tile.length;
     const int key_groups = KEY_GROUPS > 1 ? min(KEY_GROUPS, (keys + KEYS - 1) / KEYS) : 1;
     const int key_group = KEY_GROUPS > 1 ? warp / 4 : 0;
-    attention_block<T, D, KEYS, KEY_GROUPS> block = {a,    barriers, queries, queries + QUERIES * 2 * D,
-                                                     tile, head,     warp % 4};
+    attention_block<T, D, KEYS, KEY_GROUPS, BIASED> block = {a,    barriers, queries, queries + QUERIES * 2 * D,
+                                                             tile, head,     warp % 4};
     __syncthreads();
     wait_for_previous_kernel();
     if (tile.first_query >= tile.length || key_group >= key_groups)
@@ -309,11 +313,14 @@ __global__ void __launch_bounds__(GROUP *KEY_GROUPS, KEY_GROUPS > 1 ? 1 : 5)
 using attention_kernel = void (*)(attention_arguments);
 
 template <typename T>
-attention_kernel kernel_for(int head_size, const gw_tactic &tactic)
+attention_kernel kernel_for(const gw_attention_problem &problem, const gw_tactic &tactic)
 {
+    const bool narrow = problem.head_size == 32;
+    if (problem.bias.values)
+        return narrow ? attention<T, 32, 64, 1, true> : attention<T, 64, 64, 1, true>;
 #define TILE(keys, groups)                                                                                             \
     if (tactic.tile_n == (keys) && tactic.cluster == (groups))                                                         \
-        return head_size == 32 ? attention<T, 32, keys, groups> : attention<T, 64, keys, groups>;
+        return narrow ? attention<T, 32, keys, groups, false> : attention<T, 64, keys, groups, false>;
     GW_SM90_ATTENTION_TILES(TILE)
     return nullptr;
 }
@@ -324,7 +331,7 @@ gw_status gw_attention_sm90(const gw_stream *stream, const gw_call *call, gw_err
 {
     const gw_attention_problem &problem = call->problem.attention;
     const gw_tactic &tactic = call->tactic;
-    attention_kernel kernel = (problem.dtype == GW_F16 ? kernel_for<f16> : kernel_for<bf16>)(problem.head_size, tactic);
+    attention_kernel kernel = (problem.dtype == GW_F16 ? kernel_for<f16> : kernel_for<bf16>)(problem, tactic);
     if (!kernel)
         return GW_FAIL(err, GW_INVALID, "sm90 attention has no %d x %d tile", tactic.tile_m, tactic.tile_n);
     attention_arguments a = {};
