@@ -90,8 +90,6 @@ static gw_status generate_chunk(void *user, const gw_request *request, int64_t f
     gw_generated_destroy(generated);
     if (c.writing != GW_OK)
         return GW_FAIL(err, c.writing, "%s", c.failure.reason);
-    if (status != GW_OK && first > 0)
-        gw_error_prefix(err, "counting from input %lld", (long long)first);
     return status;
 }
 
