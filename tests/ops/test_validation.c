@@ -45,7 +45,7 @@ static void gemm_epilogue(void **state)
     gw_problem sound = gemm_of(8, 64, 32, GW_F16);
     sound.gemm.activation = GW_SIGMOID;
     sound.gemm.residual = sound.gemm.y;
-    sound.gemm.x_moments = sound.gemm.residual_moments = (gw_row_moments){block, 2, 1e-5f};
+    sound.gemm.x_moments = sound.gemm.residual_moments = (gw_row_moments){block, 2, 1e-5f, false};
     sound.gemm.residual_gain = block;
     assert_refused(gw_gemm_op, sound, p.gemm.activation++, "activation 7 is unknown");
     assert_refused(gw_gemm_op, sound, p.gemm.y.dtype = GW_F32, "residual is fp16 and y is fp32");
