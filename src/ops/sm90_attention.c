@@ -38,7 +38,7 @@ static float estimate(const gw_device *device, const gw_attention_problem *atten
 
     double steps = (double)gw_ceil_div(key_blocks, tactic.cluster);
     double step = 0.3 + 0.004 * tactic.tile_n * (double)gw_min(tactic.cluster, key_blocks) / 1.5;
-    bool waits_for_loads = key_blocks > tactic.stages && tactic.stages < 4;
+    bool waits_for_loads = key_blocks > 1 && tactic.stages < 4;
     double alone = waves * (1.5 + steps * step * (waits_for_loads ? 1.2 : 1) + (tactic.cluster > 1 ? 0.2 : 0));
     double shared = 0.4 * (double)gw_ceil_div(tiles, device->processors) * (double)gw_ceil_div(length, 64);
     return (float)(alone + (tiles > device->processors ? shared : 0));

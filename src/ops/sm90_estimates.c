@@ -72,6 +72,8 @@ float gw_sm90_split_estimate(const gw_device *device, const gw_gemm_problem *gem
 
     bool fits_twice =
         tactic.tile_n == 64 && gw_sm90_split_shared_bytes(tactic, fp32) <= gw_sm90_half_shared_bytes(device);
-    double block = slabs * (407 + 0.0654 * area) + 1.04 * area + (tactic.cluster > 1 ? 647 : 0);
+    /* One warpgroup cannot keep the tensor cores busy, which shows once the rows fill several tiles. */
+    double per_element = tactic.tile_n == 64 && gemm->m > 64 ? 0.12 : 0.0654;
+    double block = slabs * (407 + per_element * area) + 1.04 * area + (tactic.cluster > 1 ? 647 : 0);
     return microseconds(1990 + (1 + (waves - 1) * (fits_twice ? 0.887 : 1)) * block + traffic(gemm, tactic) / 7000);
 }

@@ -88,7 +88,8 @@ GW_INLINE int gw_sm90_attention_shared_bytes(gw_tactic tactic, int head_size)
  * multiprocessors, whose sizes vary from chip to chip, so clusters of more than two leave some idle. */
 GW_INLINE int gw_sm90_resident_clusters(const gw_device *device, int cluster)
 {
-    return (int)gw_max(1, (cluster <= 2 ? device->processors : device->processors * 10 / 11) / cluster);
+    int usable_percent = cluster <= 2 ? 100 : cluster == 6 ? 75 : 91;
+    return (int)gw_max(1, device->processors * usable_percent / 100 / cluster);
 }
 
 /* A block that takes no more than this leaves room for another, which also has 1 KB reserved. */
