@@ -108,7 +108,14 @@ static void check_attention(const instruction_set *set, int32_t size, bool causa
 {
     static const int32_t offsets[] = {3, 3, 4, 132, 132, 261, 406, 439, 740, 740};
     const int64_t sequences = GW_COUNT(offsets) - 1, tokens = offsets[sequences], stride = 2 * (int64_t)size;
-    gw_problem problem = {.attention = {sequences, tokens, offsets, 2, size, GW_F32, .scale = 0.25f, .causal = causal}};
+    gw_problem problem = {.attention = {.sequences = sequences,
+                                        .tokens = tokens,
+                                        .offsets = offsets,
+                                        .heads = 2,
+                                        .head_size = size,
+                                        .dtype = GW_F32,
+                                        .scale = 0.25f,
+                                        .causal = causal}};
     gw_attention_problem *attention = &problem.attention;
     attention->q = (gw_heads){random_floats(tokens * stride), stride, size};
     attention->k = (gw_heads){random_floats(tokens * stride), size, tokens * size};
