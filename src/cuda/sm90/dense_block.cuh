@@ -122,7 +122,7 @@ struct dense_block {
             prefetch_map(a.w_map);
             prefetch_map(a.x_map);
         } else if (warp == 1) {
-            barrier_init<GW_SM90_MAX_STAGES>(full(0), 1);
+            barrier_init<GW_SM90_MAX_STAGES>(full(0), 2);
         } else if (warp == 2) {
             barrier_init<GW_SM90_MAX_STAGES>(empty(0), a.sharing * TILE_WARPS);
         } else if (warp == 3) {

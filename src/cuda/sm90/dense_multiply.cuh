@@ -47,9 +47,15 @@ struct dense_thread {
         pin(first_result);
     }
 
-    /* `last_issued` runs while the last slab's products do. */
-    template <typename Callback>
-    __device__ __forceinline__ void multiply_slabs(Callback last_issued)
+    /* A wait tells laps apart only by parity, so the other group may start only when this one has seen all of its
+     * tile's stages arrive. */
+    __device__ __forceinline__ void pass_turn(int visit) const
+    {
+        if (Block::TAKE_TURNS && lane_index() == 0)
+            barrier_arrive(block.barrier(Block::TURN + 1 - visit % 2));
+    }
+
+    __device__ __forceinline__ void multiply_slabs(int visit)
     {
         const tile_descriptor<GW_SM90_SLAB_BYTES> first_x(block.stage_address(0) + warp / 4 * 64 * GW_SM90_SLAB_BYTES);
         const tile_descriptor<GW_SM90_SLAB_BYTES> first_w(block.stage_address(0) + Block::X_BYTES);
@@ -67,8 +73,8 @@ struct dense_thread {
                 for (int half = 0; half < HALVES; half++)
                     multiply<T>(sums[half], x.at(half * Block::X_BYTES / 2 + step), w.at(step), true);
             products_commit();
-            if (--left == 0)
-                last_issued();
+            if (--left == 0 && block.residual_stages() == 0)
+                pass_turn(visit);
             products_wait<1>();
             if (previous >= 0)
                 release(previous);
@@ -186,7 +192,7 @@ struct dense_thread {
             finish_half<ENDING>(half, constants, residual);
     }
 
-    __device__ __forceinline__ void finish_with_residual(uint32_t constants)
+    __device__ __forceinline__ void finish_with_residual(int visit, uint32_t constants)
     {
         uint32_t residual[Block::RESIDUAL_STAGES];
         ring_position held = at;
@@ -196,6 +202,7 @@ struct dense_thread {
             address = block.stage_address(held.stage);
             advance(held, a.stages);
         }
+        pass_turn(visit);
         finish_rows<RESIDUAL>(constants, residual);
         __syncwarp();
 #pragma unroll
@@ -210,7 +217,7 @@ struct dense_thread {
             find_results();
         barrier_wait(block.barrier(Block::PREPARED + visit % 2), visit / 2 % 2);
         if (block.residual_stages() > 0)
-            finish_with_residual(constants);
+            finish_with_residual(visit, constants);
         else if (a.curve.form == activation_curve::TAIL)
             finish_rows<ACTIVATION>(constants);
         else
@@ -247,10 +254,7 @@ __device__ __forceinline__ void multiply_tiles(const Block &block, int warp)
         wait_for_previous_kernel();
         if (TAKE_TURNS)
             barrier_wait(block.barrier(Block::TURN + group), (visit / 2 + group + 1) % 2);
-        thread.multiply_slabs([&] {
-            if (TAKE_TURNS && lane_index() == 0)
-                barrier_arrive(block.barrier(Block::TURN + 1 - group));
-        });
+        thread.multiply_slabs(visit);
         if (!divides || thread.gather_sums(warp - place * a.dividing, place))
             thread.finish(visit);
         else if (a.gemm.residual.data)

@@ -14,9 +14,12 @@ __device__ __forceinline__ void load_weights(const Block &block)
 #pragma unroll 1
         for (int slab = 0; slab < block.slabs + block.residual_stages(); slab++, advance(at, a.stages)) {
             barrier_wait(block.empty(at.stage), at.parity);
-            if (slab >= block.slabs)
+            /* Both loaders arrive at every stage, the residual's too, so that the ring cannot lap either. */
+            if (slab >= block.slabs) {
+                barrier_arrive(block.full(at.stage));
                 continue;
-            barrier_expect(block.full(at.stage), Block::STAGE_BYTES);
+            }
+            barrier_expect(block.full(at.stage), Block::STAGE_BYTES - Block::X_BYTES);
             load_box(block.stage_address(at.stage) + Block::X_BYTES, block.full(at.stage), {a.w_map, a.w_policy},
                      {(block.first_slab + slab) * Block::SLAB, 0, 0, 0, origin.column / Block::CHUNK});
         }
@@ -62,6 +65,7 @@ __device__ __forceinline__ void load_activations(const Block &block)
                 load_box_for_cluster(to, block.full(at.stage), {a.x_map}, {column, row}, a.sharing);
             else
                 load_box(to, block.full(at.stage), {a.x_map}, {column, row});
+            barrier_expect(block.full(at.stage), Block::X_BYTES);
         }
         if (block.residual_stages() > 0)
             load_residual(block, origin, at);

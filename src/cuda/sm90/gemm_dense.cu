@@ -14,7 +14,7 @@
  *           then  the inbox               [warp][sender][4 sums][lane]            other blocks  epilogue
  *         A tile's residual follows its last slab through the ring, in chunks of 32 columns with the 64B swizzle.
  *
- * Stage   loaders:     wait empty[s] -> expect on full[s] -> load W, load X
+ * Stage   loaders:     wait empty[s] -> load W or X, expecting it on full[s]
  *         multiplier:  wait full[s] -> 4 steps of wgmma -> wait for the previous stage's -> arrive on its empty[]
  *
  * Output  TMA shuffles each 32 rows of W so that a thread's sums are 8 neighbouring columns, which it stores in 16
