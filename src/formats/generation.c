@@ -175,7 +175,7 @@ static gw_status refuse_value(const option_row *row, const char *text, gw_error 
         [NUMBER] = "a number",
         [FLAG] = "true or false",
         [STOPPING] = "true, false or \"never\"",
-        [BITS] = "a whole number that is not negative",
+        [BITS] = "a whole number from 0 to 2^64 - 1",
         [IDS] = "a token id or a list of them",
         [WORDS] = "a list of lists of token ids, none of them empty",
     };
@@ -244,12 +244,21 @@ static gw_status set_value(gw_generation_options *options, const char *name, jso
     return status;
 }
 
+/* json-c reads any larger number as UINT64_MAX, which would make all such seeds one. */
+static bool is_clamped_seed(const char *name, const char *text, const json_object *json)
+{
+    return strcmp(name, gw_option_rows[SEED].name) == 0 && json_object_get_uint64(json) == UINT64_MAX &&
+           strcmp(text + strspn(text, " "), "18446744073709551615") != 0;
+}
+
 gw_status gw_generation_options_set(gw_generation_options *options, const char *name, const char *value, gw_error *err)
 {
     if (!options || !name || !value)
         return GW_FAIL(err, GW_INVALID, "options, name and value may not be NULL");
     json_object *list = NULL;
     gw_status status = parse_value(value, &list, err);
+    if (status == GW_OK && is_clamped_seed(name, value, json_object_array_get_idx(list, 0)))
+        status = refuse_value(&gw_option_rows[SEED], value, err);
     if (status == GW_OK)
         status = set_value(options, name, json_object_array_get_idx(list, 0), err);
     json_object_put(list);

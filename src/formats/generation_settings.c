@@ -68,7 +68,8 @@ static gw_status check_ids(const chosen *options, int32_t vocabulary, gw_error *
 static gw_status check_mode(const gw_search_settings *settings, int32_t num_beams, gw_error *err)
 {
     if (settings->sampling && num_beams > 1)
-        return GW_FAIL(err, GW_UNSUPPORTED, "do_sample is not supported with num_beams of %d; set num_beams to 1",
+        return GW_FAIL(err, GW_UNSUPPORTED,
+                       "do_sample is not supported with num_beams of %d; set num_beams to 1, or turn do_sample off",
                        num_beams);
     if (settings->sampling && settings->temperature < FLT_MIN)
         return GW_FAIL(err, GW_INVALID, "temperature must be above 0; for greedy search, turn do_sample off");
