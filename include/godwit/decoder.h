@@ -30,18 +30,7 @@ GW_API gw_status gw_generate(gw_session *session, const gw_request *request, con
                              gw_token_fn token, gw_generated **out, gw_error *err);
 GW_API void gw_generated_destroy(gw_generated *generated);
 
-/* Its arrays last as long as the gw_generated. */
-typedef struct gw_hypothesis {
-    size_t size;      /* set it to sizeof(gw_hypothesis) before the call */
-    const char *text; /* of the ids, less special tokens: valid UTF-8 with a closing NUL; NULL without a tokenizer */
-    size_t text_size;
-    const int32_t *ids; /* the generated tokens, with the closing EOS */
-    int32_t id_count;
-    int32_t finish_reason; /* a gw_finish_reason */
-    double score;          /* as transformers' sequences_scores */
-} gw_hypothesis;
-
-/* Best first. Returns 0 past the input's last hypothesis. */
+/* Best first. Returns 0 past the input's last hypothesis. Its text and ids last as long as the gw_generated. */
 GW_API int gw_generated_get(const gw_generated *generated, size_t input, int32_t rank, gw_hypothesis *out);
 
 /* FP32 [length, vocabulary_size], in the caller's host memory of `capacity` floats: the logits of the token after each

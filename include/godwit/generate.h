@@ -33,4 +33,14 @@ typedef enum gw_finish_reason {
     GW_FINISH_MODEL_LIMIT = 2 /* the model has no more positions */
 } gw_finish_reason;
 
+typedef struct gw_hypothesis {
+    size_t size;      /* set it to sizeof(gw_hypothesis) before the call */
+    const char *text; /* of the ids, less special tokens: valid UTF-8 with a closing NUL; NULL without a tokenizer */
+    size_t text_size;
+    const int32_t *ids; /* the generated tokens, with the closing EOS */
+    int32_t id_count;
+    int32_t finish_reason; /* a gw_finish_reason */
+    double score;          /* as transformers' sequences_scores */
+} gw_hypothesis;
+
 #endif

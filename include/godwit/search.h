@@ -49,17 +49,9 @@ GW_API gw_status gw_search_next(gw_search *search, const float *logits, int32_t 
 /* How many prompts need more steps. Waits for the stream. */
 GW_API gw_status gw_search_open_inputs(gw_search *search, int32_t *count, gw_error *err);
 
-typedef struct gw_search_hypothesis {
-    size_t size;           /* set it to sizeof(gw_search_hypothesis) before the call */
-    const int32_t *ids;    /* the generated tokens, with the closing EOS; they last until the next call */
-    int32_t id_count;      /* 0 past the last hypothesis */
-    int32_t finish_reason; /* a gw_finish_reason */
-    double score;
-} gw_search_hypothesis;
-
 /* A prompt's hypotheses, best first, once no input is open. There are num_return_sequences, unless the bans leave
- * fewer. Fails if any step met logits that are not finite, or had no token left to choose. */
-GW_API gw_status gw_search_result(gw_search *search, int32_t input, int32_t rank, gw_search_hypothesis *out,
-                                  gw_error *err);
+ * fewer; past the last, id_count is 0. The ids last until the next call, and the text is NULL. Fails if any step met
+ * logits that are not finite, or had no token left to choose. */
+GW_API gw_status gw_search_result(gw_search *search, int32_t input, int32_t rank, gw_hypothesis *out, gw_error *err);
 
 #endif

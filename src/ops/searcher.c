@@ -363,6 +363,14 @@ gw_status gw_searcher_finish(gw_searcher *searcher, const gw_stream *stream, gw_
     return GW_OK;
 }
 
+int32_t gw_searcher_failed_input(const gw_searcher *searcher)
+{
+    for (int32_t input = 0; input < searcher->count; input++)
+        if (searcher->image.inputs[input].fault != GW_SEARCH_SOUND)
+            return input;
+    return -1;
+}
+
 int32_t gw_searcher_steps(const gw_searcher *searcher)
 {
     int64_t steps = 0;
@@ -381,7 +389,7 @@ int32_t gw_searcher_hypotheses(const gw_searcher *searcher, int32_t input)
     return (int32_t)gw_min(searcher->image.inputs[input].finished, searcher->returned);
 }
 
-gw_found gw_searcher_hypothesis(gw_searcher *searcher, int32_t input, int32_t rank)
+gw_hypothesis gw_searcher_hypothesis(gw_searcher *searcher, int32_t input, int32_t rank)
 {
     const gw_search_state *image = &searcher->image;
     const int64_t beams = image->shape.beams;
@@ -394,6 +402,8 @@ gw_found gw_searcher_hypothesis(gw_searcher *searcher, int32_t input, int32_t ra
         beam = image->trail_parents[at];
     }
     gw_finish_reason reason = searcher->limited[input] ? GW_FINISH_MODEL_LIMIT : GW_FINISH_LENGTH;
-    return (gw_found){searcher->ids, count, ending.score,
-                      gw_search_is_eos(image->options, ending.token) ? GW_FINISH_EOS : reason};
+    if (gw_search_is_eos(image->options, ending.token))
+        reason = GW_FINISH_EOS;
+    return (gw_hypothesis){
+        .ids = searcher->ids, .id_count = count, .finish_reason = (int32_t)reason, .score = ending.score};
 }

@@ -73,6 +73,9 @@ int32_t gw_searcher_streamed(const gw_searcher *searcher, int32_t input, int32_t
 /* Waits for the stream and fetches the results. Fails with GW_CANCELLED, or if logits were not finite. */
 gw_status gw_searcher_finish(gw_searcher *searcher, const gw_stream *stream, gw_error *err);
 
+/* After that has failed: the input at fault, or -1 if none is. */
+int32_t gw_searcher_failed_input(const gw_searcher *searcher);
+
 /* The rest are for a finished search. */
 int32_t gw_searcher_steps(const gw_searcher *searcher);    /* that had an open input */
 int32_t gw_searcher_launched(const gw_searcher *searcher); /* with those after the end */
@@ -80,12 +83,5 @@ int32_t gw_searcher_launched(const gw_searcher *searcher); /* with those after t
 /* num_return_sequences, or fewer where the bans leave fewer. */
 int32_t gw_searcher_hypotheses(const gw_searcher *searcher, int32_t input);
 
-typedef struct gw_found {
-    const int32_t *ids; /* generated tokens, with the closing EOS; they last until the next call */
-    int32_t count;
-    float score;
-    gw_finish_reason finish_reason;
-} gw_found;
-
-/* Best first. */
-gw_found gw_searcher_hypothesis(gw_searcher *searcher, int32_t input, int32_t rank);
+/* Best first, without text. The ids last until the next call. */
+gw_hypothesis gw_searcher_hypothesis(gw_searcher *searcher, int32_t input, int32_t rank);

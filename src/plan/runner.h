@@ -38,7 +38,7 @@ gw_status gw_runner_start(gw_runner *runner, gw_output output, const gw_batch *b
 /* Waits for the started batch, and writes its output's rows to host memory, contiguous. NULL discards them. */
 gw_status gw_runner_collect(gw_runner *runner, float *out, gw_error *err);
 
-/* Runs a search to its end. *out holds the results until the runner's next call. */
+/* Runs a search to its end. *out holds the results until the runner's next call, or tells which input failed. */
 gw_status gw_runner_generate(gw_runner *runner, const gw_generation *generation, gw_searcher **out, gw_error *err);
 
 int64_t gw_runner_plans_built(const gw_runner *runner);

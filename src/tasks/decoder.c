@@ -67,15 +67,15 @@ static gw_status keep_text(run *call, gw_hypothesis *hypothesis, gw_error *err)
     return hypothesis->text ? GW_OK : GW_OUT_OF_MEMORY(err);
 }
 
-static gw_status keep_hypothesis(run *call, gw_found found, gw_hypothesis *out, gw_error *err)
+static gw_status keep_hypothesis(run *call, gw_hypothesis found, gw_hypothesis *out, gw_error *err)
 {
-    int32_t *ids = gw_arena_alloc(&call->results->memory, (size_t)found.count, sizeof *ids);
+    int32_t *ids = gw_arena_alloc(&call->results->memory, (size_t)found.id_count, sizeof *ids);
     if (!ids)
         return GW_OUT_OF_MEMORY(err);
-    memcpy(ids, found.ids, (size_t)found.count * sizeof *ids);
-    *out = (gw_hypothesis){
-        .ids = ids, .id_count = found.count, .finish_reason = (int32_t)found.finish_reason, .score = found.score};
-    call->session->stats.generated_tokens += found.count;
+    memcpy(ids, found.ids, (size_t)found.id_count * sizeof *ids);
+    *out = found;
+    out->ids = ids;
+    call->session->stats.generated_tokens += found.id_count;
     return call->listener.tokenizer ? keep_text(call, out, err) : GW_OK;
 }
 
@@ -128,6 +128,19 @@ static gw_status prepare_batch(run *call, gw_error *err)
     return call->listener.token ? prepare_pieces(call, err) : GW_OK;
 }
 
+static void explain_failure(const run *call, gw_status status, const gw_searcher *searcher, gw_error *err)
+{
+    const gw_generation *generation = &call->generation;
+    const int32_t failed = searcher ? gw_searcher_failed_input(searcher) : -1;
+    if (failed >= 0)
+        gw_error_prefix(err, "input %zu", call->first + (size_t)failed);
+    if (status == GW_NO_MEMORY)
+        gw_error_prefix(err,
+                        "no room for the input and %d new tokens in each of %d beams (lower max_new_tokens, num_beams "
+                        "or max_tokens)",
+                        generation->steps, generation->search.count * generation->search.settings->beams);
+}
+
 static gw_status run_batch(run *call, gw_error *err)
 {
     gw_session_stats *stats = &call->session->stats;
@@ -137,8 +150,8 @@ static gw_status run_batch(run *call, gw_error *err)
     gw_status status = gw_runner_generate(call->session->runner, &call->generation, &searcher, err);
     if (call->watching != GW_OK)
         return GW_FAIL(err, call->watching, "%s", call->failure.reason);
-    if (status != GW_OK && call->first > 0)
-        gw_error_prefix(err, "the batch that begins with input %zu", call->first);
+    if (status != GW_OK)
+        explain_failure(call, status, searcher, err);
     GW_TRY(status);
     for (int32_t input = 0; input < batch->sequences; input++)
         GW_TRY(keep_results(call, searcher, input, err));

@@ -161,7 +161,17 @@ gw_status gw_search_open_inputs(gw_search *search, int32_t *count, gw_error *err
                           sizeof *count, err);
 }
 
-gw_status gw_search_result(gw_search *search, int32_t input, int32_t rank, gw_search_hypothesis *out, gw_error *err)
+static gw_status fetch(gw_search *search, gw_error *err)
+{
+    const gw_status status = gw_searcher_finish(search->searcher, &search->stream, err);
+    const int32_t failed = gw_searcher_failed_input(search->searcher);
+    if (status != GW_OK && failed >= 0)
+        gw_error_prefix(err, "prompt %d", failed);
+    search->fetched = status == GW_OK;
+    return status;
+}
+
+gw_status gw_search_result(gw_search *search, int32_t input, int32_t rank, gw_hypothesis *out, gw_error *err)
 {
     if (!search || !out)
         return GW_FAIL(err, GW_INVALID, "search and out may not be NULL");
@@ -170,12 +180,10 @@ gw_status gw_search_result(gw_search *search, int32_t input, int32_t rank, gw_se
         return GW_FAIL(err, GW_INVALID, "there is no hypothesis %d of prompt %d: the search has %d prompts", rank,
                        input, inputs);
     if (!search->fetched)
-        GW_TRY(gw_searcher_finish(search->searcher, &search->stream, err));
-    search->fetched = true;
-    gw_found found = {0};
+        GW_TRY(fetch(search, err));
+    gw_hypothesis found = {0};
     if (rank < gw_searcher_hypotheses(search->searcher, input))
         found = gw_searcher_hypothesis(search->searcher, input, rank);
-    const gw_search_hypothesis result = {sizeof result, found.ids, found.count, found.finish_reason, found.score};
-    gw_desc_write(out, out->size, &result, sizeof result);
+    gw_desc_write(out, out->size, &found, sizeof found);
     return GW_OK;
 }

@@ -3,12 +3,13 @@
 import ctypes
 import json
 import random
-from ctypes import POINTER, byref, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 
 import pytest
 
 import godwit
-from godwit import _library
+from godwit import _abi, _library
+from tiny_generators import random_options
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -30,16 +31,6 @@ class Desc(ctypes.Structure):
         ("prompt_lengths", POINTER(c_int32)),
         ("count", c_int32),
         ("vocabulary_size", c_int32),
-    )
-
-
-class Hypothesis(ctypes.Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        ("ids", POINTER(c_int32)),
-        ("id_count", c_int32),
-        ("finish_reason", c_int32),
-        ("score", c_double),
     )
 
 
@@ -89,7 +80,7 @@ class Search:
 
     def hypotheses(self, index):
         """(ids, score, finish reason) for each."""
-        found, result = [], Hypothesis(ctypes.sizeof(Hypothesis))
+        found, result = [], _abi.Hypothesis(size=ctypes.sizeof(_abi.Hypothesis))
         while True:
             call(self.library.gw_search_result, self.handle, index, len(found), byref(result))
             if result.id_count == 0:
@@ -161,34 +152,10 @@ def assert_same(found, wanted):
         assert wanted_score is None or score == pytest.approx(wanted_score, rel=1e-4, abs=1e-4)
 
 
-def random_options(rng):
-    def tokens(most):
-        return rng.sample(range(3, VOCABULARY), rng.randint(1, most))
-
-    beams = rng.choice([1, 1, 2, 3, 4, 4, 7, 32])
-    options = {"num_beams": beams, "num_return_sequences": rng.randint(1, beams)}
-    options |= rng.choice([{"max_new_tokens": rng.randint(2, 14)}, {"max_length": rng.randint(8, 16)}, {}])
-    optional = {
-        "length_penalty": rng.choice([0.0, 0.5, 2.0, 3.0, -1.0]),
-        "early_stopping": rng.choice([True, "never"]),
-        "min_length": rng.randint(0, 10),
-        "min_new_tokens": rng.randint(0, 6),
-        "eos_token_id": tokens(4),
-        "repetition_penalty": rng.choice([0.6, 1.2, 2.5]),
-        "no_repeat_ngram_size": rng.randint(2, 3),
-        "bad_words_ids": [[2], tokens(1)] + [[*tokens(2), rng.randrange(2, VOCABULARY)] for _ in range(60)],
-        "suppress_tokens": tokens(4),
-        "begin_suppress_tokens": tokens(8),
-        "forced_bos_token_id": 1,
-        "forced_eos_token_id": rng.choice([2, None]),
-    }
-    return options | {name: value for name, value in optional.items() if rng.random() < 0.4}
-
-
 @pytest.mark.parametrize("seed", [*range(40), *(pytest.param(s, marks=pytest.mark.full) for s in range(40, 300))])
 def test_each_input_of_a_batch_gets_what_transformers_gives_it_alone(library, device, gpt2, bart, seed, tmp_path):
     rng = random.Random(seed)
-    model, options = bart if seed % 3 == 0 else gpt2, random_options(rng)
+    model, options = bart if seed % 3 == 0 else gpt2, random_options(rng, range(3, VOCABULARY))
     sources = [rng.choices(range(3, VOCABULARY), k=length) for length in (rng.randint(2, 7), 1, rng.randint(1, 7))]
     model.generation_config.save_pretrained(tmp_path)
     search = Search(library, device, [prompt_of(model, source) for source in sources], options, tmp_path)
@@ -288,6 +255,7 @@ def test_stored_options_are_read_as_transformers_reads_them(library, device, gpt
         ({"repetition_penalty": 0}, "repetition_penalty"),
         ({"do_sample": 1}, "do_sample"),
         ({"seed": -1}, "seed"),
+        ({"seed": 2**64}, "seed"),
         ({"top_p": 1.5}, "top_p"),
         ({"temperature": 0.5}, "temperature applies only to sampling"),
         ({"temperature": 0, "do_sample": True}, "temperature must be above 0"),
@@ -359,7 +327,7 @@ def test_wrong_calls_leave_the_search_usable(library, device):
 @pytest.mark.parametrize("mode", [{}, {"num_beams": 3}, {"do_sample": True, "top_p": 0.5}])
 def test_a_search_with_no_token_left_fails(library, device, mode):
     search = Search(library, device, [[3]], {"no_repeat_ngram_size": 1, "max_new_tokens": 30, **mode})
-    with pytest.raises(godwit.Error, match="every token is banned"):
+    with pytest.raises(godwit.Error, match="prompt 0: every token is banned"):
         search.run(lambda _, histories: torch.zeros(len(histories), VOCABULARY))
     assert search.steps == VOCABULARY
 

@@ -85,13 +85,50 @@ def generate(model, ids, **options):
     for row, score in zip(output.sequences[:, len(start_of(model) or ids) :].tolist(), scores, strict=True):
         end = next((i + 1 for i, token in enumerate(row) if token in ends), len(row))
         hypotheses.append((row[:end], score))
-    return hypotheses
+    # Where bans leave too few results, transformers fills up with rows that score about -1e9.
+    return [(row, score) for row, score in hypotheses if score is None or score > -1e5]
 
 
-def assert_same(found, wanted):
+def random_options(rng, ids, eos=2, longest_prompt=7, widths=(1, 1, 2, 3, 4, 4, 7, 32)):
+    """Options for a short search, whose lists are drawn from `ids`."""
+
+    def tokens(most):
+        return rng.sample(ids, rng.randint(1, most))
+
+    beams = rng.choice(widths)
+    options = {"num_beams": beams, "num_return_sequences": rng.randint(1, beams)}
+    options |= rng.choice(
+        [{"max_new_tokens": rng.randint(2, 14)}, {"max_length": longest_prompt + rng.randint(1, 9)}, {}]
+    )
+    optional = {
+        "length_penalty": rng.choice([0.0, 0.5, 2.0, 3.0, -1.0]),
+        "early_stopping": rng.choice([True, "never"]),
+        "min_length": rng.randint(0, 10),
+        "min_new_tokens": rng.randint(0, 6),
+        "eos_token_id": tokens(4),
+        "repetition_penalty": rng.choice([0.6, 1.2, 2.5]),
+        "no_repeat_ngram_size": rng.randint(2, 3),
+        "bad_words_ids": [[eos], tokens(1)] + [[*tokens(2), rng.choice([eos, *ids])] for _ in range(60)],
+        "suppress_tokens": tokens(4),
+        "begin_suppress_tokens": tokens(8),
+        "forced_bos_token_id": 1,
+        "forced_eos_token_id": rng.choice([eos, None]),
+    }
+    return options | {name: value for name, value in optional.items() if rng.random() < 0.4}
+
+
+def assert_same(found, wanted, length_penalty=1):
+    """Returns the scores' errors. PyTorch's FP32 softmax rounds small terms away, which a negative penalty multiplies
+    by the length; so under one, the errors are those of the sums of log-probabilities.
+    """
     assert [hypothesis.ids for hypothesis in found] == [ids for ids, _ in wanted]
-    for hypothesis, (_, score) in zip(found, wanted, strict=True):
-        assert score is None or abs(hypothesis.score - score) <= 1e-3
+    errors = [
+        abs(hypothesis.score - score) * len(ids) ** min(length_penalty, 0)
+        for hypothesis, (ids, score) in zip(found, wanted, strict=True)
+        if score is not None
+    ]
+    assert all(error <= 1e-3 for error in errors)
+    return errors
 
 
 @torch.no_grad()

@@ -160,12 +160,12 @@ static void compare_input(rig *r, const trial *t, int32_t input, const expectati
     assert_int_equal(gw_searcher_hypotheses(r->searcher, input), want->count);
     for (int32_t rank = 0; rank < want->count; rank++) {
         const sequence *wanted = &want->hypotheses[rank];
-        const gw_found found = gw_searcher_hypothesis(r->searcher, input, rank);
-        assert_int_equal(found.count, wanted->length - prompt_length);
-        assert_memory_equal(found.ids, wanted->ids + prompt_length, found.count * sizeof *found.ids);
+        const gw_hypothesis found = gw_searcher_hypothesis(r->searcher, input, rank);
+        assert_int_equal(found.id_count, wanted->length - prompt_length);
+        assert_memory_equal(found.ids, wanted->ids + prompt_length, found.id_count * sizeof *found.ids);
         assert_true(fabs(found.score - wanted->score) <= 2e-5 * fmax(1, fabs(wanted->score)));
-        for (int32_t i = 0; t->settings.beams == 1 && i <= found.count; i++)
-            assert_int_equal(gw_searcher_streamed(r->searcher, input, i), i < found.count ? found.ids[i] : -1);
+        for (int32_t i = 0; t->settings.beams == 1 && i <= found.id_count; i++)
+            assert_int_equal(gw_searcher_streamed(r->searcher, input, i), i < found.id_count ? found.ids[i] : -1);
     }
 }
 
@@ -339,7 +339,7 @@ static void ties_go_to_the_lowest_token(void **state)
     assert_false(step(r));
     OK(gw_searcher_finish(r->searcher, &r->stream, &err));
     for (int32_t rank = 0; rank < 32; rank++) {
-        const gw_found found = gw_searcher_hypothesis(r->searcher, 0, rank);
+        const gw_hypothesis found = gw_searcher_hypothesis(r->searcher, 0, rank);
         assert_memory_equal(found.ids, ((int32_t[]){0, rank}), 2 * sizeof *found.ids);
         assert_int_equal(found.finish_reason, GW_FINISH_LENGTH);
     }
