@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+import random
 import subprocess
 
 import numpy as np
@@ -225,9 +226,11 @@ def test_options_are_applied_or_refused_by_name(tmp_path):
 def test_wrong_calls(saved):
     gpt2, t5 = (godwit.load(saved(name)[0], "cpu") for name in ("gpt2", "t5"))
     assert gpt2.generate([]) == []
+    forced_and_banned = {"num_beams": 32, "max_new_tokens": 2, "forced_bos_token_id": 7, "suppress_tokens": [7]}
     for call, words in [
         (lambda: gpt2.generate([[]]), "empty"),
         (lambda: gpt2.generate([[tiny.VOCABULARY]]), f"id {tiny.VOCABULARY}"),
+        (lambda: gpt2.generate([[5, 6]] * 20 + [[5]], **forced_and_banned), "^input 20: every token is banned"),
         (lambda: gpt2.logits([1], [1]), "no decoder_ids"),
         (lambda: gpt2.logits([1] * 321), "321 ids.*320"),
         (lambda: gpt2.embed([[1]]), "generates text"),
@@ -308,35 +311,61 @@ ARTICLE = (
     "satellite tag, flew 13,560 kilometres to Tasmania in eleven days without landing. Before it leaves, a godwit "
     "doubles its weight and shrinks the organs that it will not need on the way."
 )
-CONTINUED = ["The godwit is a bird that", "1, 2, 3,", "Café"]
-TASKS = ["translate English to German: The bird flies south.", "summarize: " + ARTICLE]
+CONTINUED = ["The godwit is a bird that", "1, 2, 3,", "Café", "Q: Where do birds go in winter?\nA:", "def main():"]
+TASKS = [
+    "translate English to German: The bird flies south.",
+    "translate English to French: Where is the nest?",
+    "Answer the question. Where do birds go in winter?",
+    "summarize: " + ARTICLE,
+]
+ARTICLES = [ARTICLE, ARTICLE.partition(" Before")[0], "The bird flies south."]
 
 
+def grid(name, reference, prompts, sets, widths):
+    """Yields options and prompts for them: the folder's own options under a short limit, and then random ones."""
+    rng, short = random.Random(name), {"max_new_tokens": 16}
+    yield short, prompts
+    # Bans and endings matter only if they name tokens that the model would write.
+    likely = sorted({token for ids in prompts for token in tiny.generate(reference, ids, **short)[0][0]})
+    eos = reference.generation_config.eos_token_id
+    for _ in range(sets - 1):
+        chosen = rng.sample(prompts, 2)
+        longest = 1 if reference.config.is_encoder_decoder else max(map(len, chosen))
+        options = tiny.random_options(rng, [token for token in likely if token != eos], eos, longest, widths)
+        yield options if options.keys() & {"max_length", "max_new_tokens"} else options | short, chosen
+
+
+@pytest.mark.filterwarnings("ignore:Unfeasible length constraints")
 @pytest.mark.parametrize(
-    ("name", "texts"),
+    ("name", "texts", "sets", "widths"),
     [
-        ("distilbert/distilgpt2", CONTINUED),
-        ("google-t5/t5-small", TASKS),
-        pytest.param("openai-community/gpt2", CONTINUED, marks=pytest.mark.full),
-        pytest.param("google/flan-t5-small", TASKS, marks=pytest.mark.full),
-        pytest.param("facebook/bart-large-cnn", [ARTICLE], marks=pytest.mark.full),
+        ("distilbert/distilgpt2", CONTINUED[:3], 3, [4]),
+        ("google-t5/t5-small", TASKS[::3], 3, [4]),
+        pytest.param("openai-community/gpt2", CONTINUED, 12, [1, 2, 3, 4, 7], marks=pytest.mark.full),
+        pytest.param("google-t5/t5-small", TASKS, 12, [1, 2, 4, 7, 32], marks=pytest.mark.full),
+        pytest.param("google/flan-t5-small", TASKS, 12, [1, 2, 4, 7, 32], marks=pytest.mark.full),
+        pytest.param("facebook/bart-large-cnn", ARTICLES, 6, [1, 2, 4], marks=pytest.mark.full),
     ],
-    ids=lambda value: value if isinstance(value, str) else "",
+    ids=lambda value: str(value) if isinstance(value, str | int) else "",
 )
-def test_checkpoints(checkpoint, name, texts):
+def test_checkpoints(checkpoint, name, texts, sets, widths):
     folder = checkpoint(name)
     reference = tiny.auto_class(transformers.AutoConfig.from_pretrained(folder)).from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = godwit.load(folder, "cpu")
-    beams = {"num_beams": 4, "num_return_sequences": 2, "no_repeat_ngram_size": 2, "length_penalty": 2.0}
-    for options in ({"max_new_tokens": 16, "min_length": 0}, {"max_new_tokens": 14, "min_length": 0} | beams):
-        pieces = [""] * len(texts)
+    text_of = {tuple(tokenizer(text).input_ids): text for text in texts}
+    errors = []
+    for options, prompts in grid(name, reference, list(text_of), sets, widths):
+        pieces = [""] * len(prompts)
 
         def add(index, _token, text, pieces=pieces):
             pieces[index] += text
 
-        results = model.generate(texts, on_token=add, **options)
+        results = model.generate([text_of[ids] for ids in prompts], on_token=add, **options)
         assert pieces == [found[0].text for found in results]
-        for text, found in zip(texts, results, strict=True):
-            tiny.assert_same(found, tiny.generate(reference, tokenizer(text).input_ids, **options))
+        for ids, found in zip(prompts, results, strict=True):
+            wanted = tiny.generate(reference, ids, **options)
+            errors.append(tiny.assert_same(found, wanted, options.get("length_penalty", 1)))
             assert found[0].text == tokenizer.backend_tokenizer.decode(found[0].ids)
+    scores = [error for search in errors for error in search]
+    print(f"{name}: {len(errors)} searches, {len(scores)} scores, which differ by {max(scores):.1e} at most")
