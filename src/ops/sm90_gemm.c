@@ -43,6 +43,12 @@ static const char *any_declines(const gw_device *device, const gw_gemm_problem *
     return NULL;
 }
 
+static const char *declines_unless_all_16_bit(const gw_device *device, const gw_gemm_problem *gemm)
+{
+    const char *reason = any_declines(device, gemm, false);
+    return !reason && gemm->y.dtype != gemm->x.dtype ? "writes only the operands' type" : reason;
+}
+
 static bool resident_tile_fits(const gw_gemm_problem *gemm, gw_tactic tile)
 {
     /* A row's moments are summed across a power of two of lanes. */
@@ -54,11 +60,9 @@ static bool resident_tile_fits(const gw_gemm_problem *gemm, gw_tactic tile)
 const char *gw_sm90_resident_declines(const gw_device *device, const gw_problem *problem)
 {
     const gw_gemm_problem *gemm = &problem->gemm;
-    const char *reason = any_declines(device, gemm, false);
+    const char *reason = declines_unless_all_16_bit(device, gemm);
     if (reason)
         return reason;
-    if (gemm->y.dtype != gemm->x.dtype)
-        return "writes only the operands' type";
     if (gemm->k % 64 != 0 || !resident_tile_fits(gemm, resident_tiles[GW_COUNT(resident_tiles) - 1]))
         return "needs k to be a multiple of 64, and at most 3072";
     return gemm->m > 128 ? "is for at most 128 rows" : NULL;
@@ -67,11 +71,9 @@ const char *gw_sm90_resident_declines(const gw_device *device, const gw_problem 
 const char *gw_sm90_dense_declines(const gw_device *device, const gw_problem *problem)
 {
     const gw_gemm_problem *gemm = &problem->gemm;
-    const char *reason = any_declines(device, gemm, false);
+    const char *reason = declines_unless_all_16_bit(device, gemm);
     if (reason)
         return reason;
-    if (gemm->y.dtype != gemm->x.dtype)
-        return "writes only the operands' type";
     if (gemm->n % GW_SM90_DENSE_CHUNK != 0)
         return "needs n to be a multiple of 32";
     if (gw_sm90_tiles(gemm, dense_tiles[GW_COUNT(dense_tiles) - 1]) >= DENSE_TILE_LIMIT)
