@@ -248,10 +248,16 @@ struct attention_block {
     }
 };
 
+/* The blocks for which a multiprocessor must have registers. A bias takes more of them. */
+constexpr int resident_blocks(int key_groups, bool biased)
+{
+    if (key_groups > 1)
+        return 1;
+    return biased ? 3 : 5;
+}
+
 template <typename T, int D, int KEYS, int KEY_GROUPS, bool BIASED>
-__global__ void __launch_bounds__(GROUP *KEY_GROUPS, KEY_GROUPS > 1 ? 1
-                                                     : BIASED       ? 3
-                                                                    : 5)
+__global__ void __launch_bounds__((GROUP * KEY_GROUPS), resident_blocks(KEY_GROUPS, BIASED))
     attention(const __grid_constant__ attention_arguments a)
 {
     const uint32_t shared = shared_base();

@@ -1,4 +1,4 @@
-/* The 16-bit GEMM for 64 rows and more: tiles of TILE_M tokens by TILE_N columns, on persistent blocks.
+/* The 16-bit GEMM for more than a few rows: tiles of TILE_M tokens by TILE_N columns, on persistent blocks.
  *
  * Work    Warpgroup 0 supplies: a warp loads W, one loads X and the residual, and two fetch the epilogue's constants.
  *         Each further group multiplies 64 rows of the tile. With several tiles a block, two groups take turns instead,
