@@ -149,7 +149,7 @@ __device__ __forceinline__ uint32_t own_byte(const uint32_t *set)
 }
 
 template <bool SAMPLING>
-__global__ __launch_bounds__(THREADS) void search_slices(const __grid_constant__ search_arguments arguments)
+__global__ __launch_bounds__(THREADS, 3) void search_slices(const __grid_constant__ search_arguments arguments)
 {
     __shared__ slice_memory shared;
     const gw_search_state &state = arguments.problem.state;
