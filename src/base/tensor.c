@@ -87,6 +87,29 @@ static uint16_t narrow_bf16(float value)
     return (uint16_t)(is_nan ? (bits | F32_QUIET) >> 16 : shift_to_nearest_even(bits, 16));
 }
 
+enum { E4M3_NAN = 0x7f, E4M3_LARGEST = 0x7e, E4M3_REBIAS = (127 - 7) << 23, E4M3_LEAST_NORMAL = (127 - 6) << 23 };
+
+static float widen_e4m3(uint8_t byte)
+{
+    uint32_t sign = (uint32_t)(byte & 0x80) << 24, magnitude = byte & 0x7fU;
+    if (magnitude < 0x08)
+        return float_of(sign | bits_of((float)magnitude * 0x1p-9f));
+    return float_of(sign | (magnitude == E4M3_NAN ? F32_INFINITY | F32_QUIET : (magnitude << 20) + E4M3_REBIAS));
+}
+
+static uint8_t narrow_e4m3(float value)
+{
+    uint32_t sign = bits_of(value) >> 24 & 0x80, magnitude = bits_of(value) & 0x7fffffff;
+    if (magnitude > F32_INFINITY)
+        return E4M3_NAN;
+    if (magnitude >= bits_of(GW_E4M3_MAX))
+        return (uint8_t)(sign | E4M3_LARGEST);
+    if (magnitude >= E4M3_LEAST_NORMAL)
+        return (uint8_t)(sign | shift_to_nearest_even(magnitude - E4M3_REBIAS, 20));
+    /* Floats just above 2^14 are 2^-9 apart, as the subnormals are. */
+    return (uint8_t)(sign | (bits_of(float_of(magnitude) + 0x1p14f) - bits_of(0x1p14f)));
+}
+
 static uint16_t load_half(const void *stored, size_t index)
 {
     uint16_t half;
@@ -133,6 +156,9 @@ void gw_widen(float *out, const void *stored, gw_dtype dtype, size_t count)
     } else if (dtype == GW_BF16) {
         for (; i < count; i++)
             out[i] = widen_bf16(load_half(stored, i));
+    } else if (dtype == GW_E4M3) {
+        for (; i < count; i++)
+            out[i] = widen_e4m3(((const uint8_t *)stored)[i]);
     } else if (count > 0) {
         memmove(out, stored, count * sizeof *out);
     }
@@ -151,6 +177,9 @@ void gw_narrow(void *stored, gw_dtype dtype, const float *in, size_t count)
     } else if (dtype == GW_BF16) {
         for (; i < count; i++)
             store_half(stored, i, narrow_bf16(in[i]));
+    } else if (dtype == GW_E4M3) {
+        for (; i < count; i++)
+            ((uint8_t *)stored)[i] = narrow_e4m3(in[i]);
     } else if (count > 0) {
         memmove(stored, in, count * sizeof *in);
     }

@@ -14,7 +14,10 @@ GW_INLINE int gw_dtype_size(gw_dtype dtype)
 
 const char *gw_dtype_name(gw_dtype dtype); /* "fp16" */
 
-/* Between FP32 and F32, F16 or BF16, on the host. Stored elements may be unaligned; rounding is to nearest even. */
+#define GW_E4M3_MAX 448.0F
+
+/* Between FP32 and any type, on the host. Stored elements may be unaligned. Rounding is to nearest even; e4m3, which
+ * has no infinity, saturates. */
 void gw_widen(float *out, const void *stored, gw_dtype dtype, size_t count);
 void gw_narrow(void *stored, gw_dtype dtype, const float *in, size_t count);
 

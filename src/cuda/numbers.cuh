@@ -9,11 +9,16 @@
 
 using f16 = __half;
 using bf16 = __nv_bfloat16;
+struct e4m3 {
+    uint8_t bits;
+};
 
 constexpr float LOG2_E = 1.4426950408889634F;
 
 template <typename T>
 constexpr bool IS_FP32 = std::is_same_v<T, float>;
+template <typename T>
+constexpr bool IS_E4M3 = std::is_same_v<T, e4m3>;
 
 /* Two neighbouring elements as stored: a word for the 16-bit types, a float2 for FP32. */
 template <typename T>

@@ -1,6 +1,6 @@
 /* Which attention problems the Hopper kernel takes, and what each tile is expected to cost. */
 #include "ops/sm90_rows.h"
-#include "problem/sm90_shapes.h"
+#include "problem/sm90_attention_shapes.h"
 
 static bool heads_aligned(gw_heads heads)
 {

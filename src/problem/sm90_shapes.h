@@ -1,4 +1,4 @@
-/* The tiles of the Hopper kernels and the shared memory that they take: what kernel choice and kernels agree on. */
+/* The tiles of the Hopper GEMMs and the shared memory that they take: what kernel choice and kernels agree on. */
 #pragma once
 
 #include "problem/problem.h"
@@ -7,10 +7,7 @@ enum {
     GW_SM90_SLAB_BYTES = 128, /* of each operand row in one stage: the width of the largest swizzle */
     GW_SM90_MAX_STAGES = 16,
     GW_SM90_HEADER_BYTES = 1024, /* barriers; keeps the tiles on the swizzle's period */
-    GW_SM90_ATTENTION_HEADER_BYTES = 2048,
-    GW_SM90_ATTENTION_QUERIES = 64,
-    GW_SM90_ATTENTION_MAX_GROUPS = 4,
-    GW_SM90_DENSE_CHUNK = 32 /* columns that a quad of threads finishes at a time */
+    GW_SM90_DENSE_CHUNK = 32     /* columns that a quad of threads finishes at a time */
 };
 
 /* X(tile_m, tile_n) */
@@ -21,8 +18,6 @@ enum {
 /* X(tile_m, tile_n, stages), where a stage is a slab that each warp holds in registers */
 #define GW_SM90_RESIDENT_TILES(X)                                                                                      \
     X(8, 16, 2) X(8, 32, 2) X(16, 16, 2) X(16, 32, 2) X(16, 48, 2) X(8, 16, 4) X(16, 16, 4)
-/* X(keys, the warpgroups that divide them) */
-#define GW_SM90_ATTENTION_TILES(X) X(64, 1) X(64, 4) X(128, 2)
 
 /* Warpgroups can take a tile each if its sums fit one group's registers. */
 #define GW_SM90_DENSE_CAN_TAKE_TURNS(tile_m, tile_n, with_residual)                                                    \
@@ -77,11 +72,6 @@ GW_INLINE int gw_sm90_split_shared_bytes(gw_tactic tactic, bool fp32)
 GW_INLINE int64_t gw_sm90_resident_warps(gw_tactic tactic, int64_t k)
 {
     return gw_ceil_div(2 * k, (int64_t)tactic.stages * GW_SM90_SLAB_BYTES);
-}
-
-GW_INLINE int gw_sm90_attention_shared_bytes(gw_tactic tactic, int head_size)
-{
-    return GW_SM90_ATTENTION_HEADER_BYTES + (tactic.tile_m + 2 * tactic.stages * tactic.tile_n) * head_size * 2;
 }
 
 /* The clusters that run at once at one block a multiprocessor. A cluster stays inside a group of at most 18

@@ -21,7 +21,7 @@
 #include "cuda/sm90/tma.cuh"
 #include "cuda/sm90/wgmma.cuh"
 #include "cuda/softmax.cuh"
-#include "problem/sm90_shapes.h"
+#include "problem/sm90_attention_shapes.h"
 
 namespace
 {

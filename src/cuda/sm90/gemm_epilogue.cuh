@@ -134,6 +134,20 @@ __device__ __forceinline__ float2 constants_of_column(const gw_gemm_problem &gem
             inside && gemm.residual_moments.sums ? gemm.residual_gain[column] : 1.0F};
 }
 
+/* An operand's scale for one of its `rows`, or for the last if this one is past them. */
+__device__ __forceinline__ float scale_at(gw_scales scales, int row, int64_t rows)
+{
+    const float *from = scales.values + (scales.each_row ? min(row, static_cast<int>(rows) - 1) : 0);
+    uint32_t bits = load_if(scales.values != nullptr, reinterpret_cast<const uint32_t *>(from));
+    return scales.values ? __uint_as_float(bits) : 1.0F;
+}
+
+/* The part of a product's factor that is as constant as the weights. */
+__device__ __forceinline__ float scale_of_column(const gw_gemm_problem &gemm, int column)
+{
+    return scale_at(gemm.w_scale, column, gemm.n) * (gemm.alpha.is_set ? gemm.alpha.value : 1.0F);
+}
+
 /* Two neighbouring results, of which the first is inside y. FP32 results may have an odd width. */
 template <typename T>
 __device__ __forceinline__ void store_pair(const gw_gemm_problem &gemm, int row, int column, float first, float second)

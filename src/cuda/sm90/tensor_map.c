@@ -35,9 +35,11 @@ gw_status gw_tensor_map(CUtensorMap *map, const void *data, gw_dtype dtype, cons
         strides[i] = (cuuint64_t)(axes[i].stride * size);
         box[i] = (cuuint32_t)axes[i].box;
     }
-    CUtensorMapDataType type = size == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    static const CUtensorMapDataType by_size[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+                                                  [2] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                                  [4] = CU_TENSOR_MAP_DATA_TYPE_UINT32};
     CUtensorMapSwizzle swizzle = axes[0].box * size == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
-    CUresult result = encode_tiled(map, type, (cuuint32_t)rank, (void *)data, extents, strides + 1, box, steps,
+    CUresult result = encode_tiled(map, by_size[size], (cuuint32_t)rank, (void *)data, extents, strides + 1, box, steps,
                                    CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS)

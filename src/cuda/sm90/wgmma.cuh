@@ -91,23 +91,29 @@ __device__ __forceinline__ void products_wait()
 #define GW_WGMMA_TYPED(types, n, count, ...) GW_WGMMA(n, count, types, count, __VA_ARGS__)
 
 /* For a width n with `count` sums, followed by the numbers of the next five operands:
- *   multiply()            a and b in shared memory, 16-bit
- *   multiply_registers()  a in registers. A 16-bit b is stored transposed, [16, N]; a TF32 one cannot be. */
+ *   multiply()            a and b in shared memory, 16-bit or e4m3
+ *   multiply_registers()  a in registers. A 16-bit b may be stored TRANSPOSED, [16, N]; a TF32 one never is. */
 #define GW_PRODUCTS(n, count, o1, o2, o3, o4, o5)                                                                      \
     template <typename T>                                                                                              \
     __device__ __forceinline__ void multiply(float (&sums)[count], uint64_t a, uint64_t b, bool accumulate)            \
     {                                                                                                                  \
-        GW_WGMMA_16_BIT(n, count, "%" #o1 ", %" #o2 ", p, 1, 1, 0, 0", "l"(a), "l"(b));                                \
+        if constexpr (IS_E4M3<T>) {                                                                                    \
+            GW_WGMMA_TYPED("k32.f32.e4m3.e4m3", n, count, "%" #o1 ", %" #o2 ", p, 1, 1", "l"(a), "l"(b));              \
+        } else {                                                                                                       \
+            GW_WGMMA_16_BIT(n, count, "%" #o1 ", %" #o2 ", p, 1, 1, 0, 0", "l"(a), "l"(b));                            \
+        }                                                                                                              \
     }                                                                                                                  \
-    template <typename T>                                                                                              \
+    template <typename T, bool TRANSPOSED = true>                                                                      \
     __device__ __forceinline__ void multiply_registers(float (&sums)[count], const uint32_t *a, uint64_t b,            \
                                                        bool accumulate)                                                \
     {                                                                                                                  \
         if constexpr (IS_FP32<T>) {                                                                                    \
             GW_WGMMA_TYPED("k8.f32.tf32.tf32", n, count, GW_REGISTERS_AND_TILE(o1, o2, o3, o4, o5) ", p, 1, 1",        \
                            GW_A_AND_B);                                                                                \
-        } else {                                                                                                       \
+        } else if constexpr (TRANSPOSED) {                                                                             \
             GW_WGMMA_16_BIT(n, count, GW_REGISTERS_AND_TILE(o1, o2, o3, o4, o5) ", p, 1, 1, 1", GW_A_AND_B);           \
+        } else {                                                                                                       \
+            GW_WGMMA_16_BIT(n, count, GW_REGISTERS_AND_TILE(o1, o2, o3, o4, o5) ", p, 1, 1, 0", GW_A_AND_B);           \
         }                                                                                                              \
     }
 #define GW_REGISTERS_AND_TILE(o1, o2, o3, o4, o5) "{%" #o1 ", %" #o2 ", %" #o3 ", %" #o4 "}, %" #o5
