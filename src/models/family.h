@@ -8,6 +8,15 @@ typedef struct gw_family gw_family;
 
 enum { GW_MAX_LAYERS = 1024, GW_MAX_WIDTH = 1 << 20, GW_MAX_POSITIONS = 1 << 20, GW_MAX_TABLE_ROWS = 1 << 28 };
 
+/* The encoder of a model that takes speech. */
+typedef struct gw_speech_architecture {
+    int32_t bins, frames; /* of a window's features, which give frames / 2 tokens; 0: the model takes no speech */
+    int32_t heads, feed_forward_width;
+    bool scales_embeddings;
+    const gw_cross_head *alignment_heads; /* generation_config.json's, or else all of the decoder's later half */
+    int32_t alignment_head_count;
+} gw_speech_architecture;
+
 /* What config.json says, in the same words for every family. */
 typedef struct gw_architecture {
     gw_arena strings;
@@ -25,6 +34,7 @@ typedef struct gw_architecture {
     int32_t encoder_layers; /* 0: there is only a decoder */
     bool untied;            /* the checkpoint must hold a vocabulary layer of its own */
     bool prefers_bf16;
+    gw_speech_architecture speech;
     union {
         struct {
             bool scales_by_head_size, scales_by_layer;

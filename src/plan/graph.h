@@ -46,6 +46,11 @@ typedef struct gw_attention_spec {
     gw_tensor bias; /* absent, or [heads, 2 reach + 1], as in gw_relative_bias */
 } gw_attention_spec;
 
+/* One head of the decoder's cross-attentions, which are numbered in the order of their recording. */
+typedef struct gw_cross_head {
+    int32_t layer, head;
+} gw_cross_head;
+
 /* The device is copied. */
 gw_status gw_graph_create(const gw_device *device, gw_dtype dtype, gw_graph **out, gw_error *err);
 void gw_graph_destroy(gw_graph *graph);
