@@ -28,7 +28,7 @@ function(godwit_library name)
   endif()
 endfunction()
 
-set(core_layers base cpu ops plan formats text models tasks)
+set(core_layers base cpu ops plan formats calls text models tasks)
 if(GODWIT_WITH_CUDA)
   list(APPEND core_layers cuda)
 endif()

@@ -1,4 +1,4 @@
-/* Element types, and the callbacks that long calls share. */
+/* Element types, activations, and the callbacks that long calls share. */
 #ifndef GODWIT_TYPES_H
 #define GODWIT_TYPES_H
 
@@ -11,6 +11,16 @@ typedef enum gw_dtype {
     GW_BF16 = 3,
     GW_E4M3 = 4
 } gw_dtype;
+
+typedef enum gw_activation {
+    GW_IDENTITY = 0,
+    GW_GELU = 1, /* with erf */
+    GW_GELU_TANH = 2,
+    GW_RELU = 3,
+    GW_SILU = 4,
+    GW_TANH = 5,
+    GW_SIGMOID = 6
+} gw_activation;
 
 /* Callbacks run on the calling thread and receive their descriptor's `user` pointer. */
 typedef void (*gw_progress_fn)(void *user, int64_t done, int64_t total);

@@ -45,8 +45,30 @@ typedef struct gw_choice {
 gw_status gw_op_choose(const gw_op *op, const gw_device *device, const gw_problem *problem, gw_choice *out,
                        gw_error *err);
 
+/* The same among the rows called `name` alone, or among all if that is NULL. */
+gw_status gw_op_choose_named(const gw_op *op, const gw_device *device, const gw_problem *problem, const char *name,
+                             gw_choice *out, gw_error *err);
+
+/* NULL if the table has no such row. */
+const gw_kernel *gw_op_find(const gw_op *op, const char *name);
+
+/* An accepting row's tactics, with the ratios that a GEMM's problem sets. A row that lists none has one, of zeros,
+ * whose estimate is infinite. */
+int gw_op_candidates(const gw_op *op, const gw_kernel *kernel, const gw_device *device, const gw_problem *problem,
+                     gw_candidate out[GW_MAX_TACTICS]);
+
+gw_choice gw_choice_of(const gw_kernel *kernel, gw_tactic tactic, const gw_device *device, const gw_problem *problem);
+
+static inline bool gw_tactic_overlaps(gw_tactic tactic)
+{
+    return tactic.overlap_ratio >= 0;
+}
+
+/* Runs a kernel on an entered stream, without overlap if its tactic forbids it. */
+gw_status gw_kernel_launch(const gw_kernel *kernel, const gw_stream *stream, const gw_call *call, gw_error *err);
+
 /* A row's own reason, or that this build lacks it, or NULL. */
 const char *gw_kernel_declines(const gw_kernel *kernel, const gw_device *device, const gw_problem *problem);
 
-/* "tile 128 x 192, cluster 2, 4 stages"; empty for a kernel with only one way. */
+/* "tile 128 x 192, cluster 2, 4 stages, overlap 0.5"; empty for a kernel with only one way. */
 void gw_tactic_describe(gw_tactic tactic, char *text, size_t size);

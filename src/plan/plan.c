@@ -243,8 +243,8 @@ static gw_status enqueue(const gw_plan *plan, int32_t first, int32_t end, const 
         const gw_launch *launch = &plan->launches[i];
         /* The inputs' copy ends before anything else starts, which makes them constants for all later kernels. */
         gw_stream own = *stream;
-        own.overlap = stream->overlap && !(i > 0 && !launch[-1].step);
-        status = launch->kernel->run(&own, &launch->call, err);
+        own.overlap = stream->overlap && (i == 0 || (launch[-1].step && gw_tactic_overlaps(launch[-1].call.tactic)));
+        status = gw_kernel_launch(launch->kernel, &own, &launch->call, err);
         if (status != GW_OK)
             gw_error_prefix(err, "%s kernel %s", launch->op->name, launch->kernel->name);
     }

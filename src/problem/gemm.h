@@ -3,16 +3,6 @@
 
 #include "base/tensor.h"
 
-typedef enum gw_activation {
-    GW_IDENTITY,
-    GW_GELU, /* with erf */
-    GW_GELU_TANH,
-    GW_RELU,
-    GW_SILU,
-    GW_TANH,
-    GW_SIGMOID
-} gw_activation;
-
 typedef enum gw_weight_layout {
     GW_WEIGHT_ROWS,  /* [n, k], as checkpoints store it */
     GW_WEIGHT_PANELS /* as gw_gemm_pack_weights() arranges it for the CPU's vector kernels */

@@ -1,0 +1,3 @@
+godwit_layer(calls
+  SOURCES context.c
+  USES godwit_ops godwit_formats)

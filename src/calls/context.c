@@ -1,0 +1,106 @@
+#include "calls/context.h"
+
+#include "base/memory.h"
+
+#include <inttypes.h>
+
+enum { MAX_THREADS = 1024 };
+
+static const gw_context_desc default_desc = {.size = sizeof default_desc, .device = "auto"};
+
+void gw_context_desc_init(gw_context_desc *desc, size_t size)
+{
+    gw_desc_write(desc, size, &default_desc, sizeof default_desc);
+}
+
+static gw_status set_up(gw_context *context, const gw_context_desc *desc, gw_error *err)
+{
+    if (desc->threads < 0 || desc->threads > MAX_THREADS)
+        return GW_FAIL(err, GW_INVALID, "threads is %" PRId64 ", and must be from 1 to %d, or 0 for the default",
+                       desc->threads, MAX_THREADS);
+    context->warning = desc->warning;
+    context->user = desc->user;
+    GW_TRY(gw_device_find(desc->device, desc->warning, desc->user, &context->device, err));
+    if (context->device.kind == GW_CUDA) {
+        context->overlap = context->device.sm >= 90 && !gw_switched_off("GODWIT_PDL");
+        return GW_OK;
+    }
+    if (desc->threads)
+        context->device.processors = (int)desc->threads;
+    return gw_pool_create(context->device.processors, &context->pool, err);
+}
+
+gw_status gw_context_create(const gw_context_desc *desc, gw_context **out, gw_error *err)
+{
+    if (!out)
+        return GW_FAIL(err, GW_INVALID, "gw_context_create() needs a place for the context");
+    *out = NULL;
+    gw_context_desc settings = default_desc;
+    GW_TRY(gw_desc_read(&settings, sizeof settings, desc, "gw_context_desc", err));
+    gw_context *context = gw_alloc(1, sizeof *context);
+    if (!context)
+        return GW_OUT_OF_MEMORY(err);
+    gw_status status = set_up(context, &settings, err);
+    if (status == GW_OK)
+        *out = context;
+    else
+        gw_context_destroy(context);
+    return status;
+}
+
+void gw_context_destroy(gw_context *context)
+{
+    if (!context)
+        return;
+    gw_pool_destroy(context->pool);
+    gw_free(context);
+}
+
+const char *gw_context_device(const gw_context *context)
+{
+    return context ? context->device.name : NULL;
+}
+
+gw_status gw_context_enter(gw_context *context, void *stream, gw_visit *out, gw_error *err)
+{
+    if (stream && context->device.kind == GW_CPU)
+        return GW_FAIL(err, GW_INVALID, "a stream was given, but the context's device is the CPU");
+    *out = (gw_visit){.stream = {.device = &context->device, .cuda = stream, .overlap = context->overlap}};
+    if (context->pool && !atomic_exchange(&context->pool_is_taken, true))
+        out->stream.pool = context->pool;
+    out->previous = gw_stream_enter(&out->stream);
+    return GW_OK;
+}
+
+void gw_context_leave(gw_context *context, const gw_visit *visit)
+{
+    gw_stream_leave(&visit->stream, visit->previous);
+    if (visit->stream.pool)
+        atomic_store(&context->pool_is_taken, false);
+}
+
+static gw_status require_workspace(const gw_choice *choice, const void *workspace, size_t bytes, gw_error *err)
+{
+    if (choice->workspace_bytes == 0)
+        return GW_OK;
+    if (!workspace || bytes < choice->workspace_bytes)
+        return GW_FAIL(err, GW_INVALID, "the workspace has %zu bytes, and the kernel %s needs %zu",
+                       workspace ? bytes : 0, choice->kernel->name, choice->workspace_bytes);
+    if ((uintptr_t)workspace % GW_WORKSPACE_ALIGNMENT != 0)
+        return GW_FAIL(err, GW_INVALID, "the workspace must start on a multiple of %d bytes", GW_WORKSPACE_ALIGNMENT);
+    return GW_OK;
+}
+
+gw_status gw_context_launch(gw_context *context, void *stream, const gw_choice *choice, const gw_problem *problem,
+                            void *workspace, size_t workspace_bytes, gw_error *err)
+{
+    gw_visit visit;
+    GW_TRY(require_workspace(choice, workspace, workspace_bytes, err));
+    GW_TRY(gw_context_enter(context, stream, &visit, err));
+    const gw_call call = {.problem = *problem, .tactic = choice->tactic, .workspace = workspace};
+    gw_status status = gw_kernel_launch(choice->kernel, &visit.stream, &call, err);
+    gw_context_leave(context, &visit);
+    if (status != GW_OK)
+        gw_error_prefix(err, "kernel %s", choice->kernel->name);
+    return status;
+}
