@@ -40,6 +40,16 @@ class DeviceInfo(Structure):
     )
 
 
+class ContextDesc(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", c_char_p),
+        ("warning", WarningFn),
+        ("user", c_void_p),
+        ("threads", c_int64),
+    )
+
+
 class EncodeDesc(Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -159,6 +169,9 @@ _RUN = (POINTER(Request), c_void_p, c_size_t, _REASON)
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "gw_gpu_count": (c_int32, _REASON),
     "gw_device_describe": (c_int, c_char_p, POINTER(DeviceInfo), _REASON),
+    "gw_context_desc_init": (None, POINTER(ContextDesc), c_size_t),
+    "gw_context_create": (c_int, POINTER(ContextDesc), _OUT, _REASON),
+    "gw_context_destroy": (None, c_void_p),
     "gw_tokenizer_open": (c_int, c_char_p, _OUT, _REASON),
     "gw_tokenizer_close": (None, c_void_p),
     "gw_tokens_create": (c_int, _OUT, _REASON),

@@ -1,0 +1,176 @@
+"""NumPy arrays and PyTorch tensors, as the operands of direct kernel calls. PyTorch is never imported here."""
+
+import ctypes
+import functools
+import sys
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _abi
+from ._errors import GodwitWarning, InvalidError, UnsupportedError
+from ._library import Handle, core, text_of
+
+Array = Any  # a numpy.ndarray or a torch.Tensor
+
+# gw_dtype, by the names that both libraries use.
+DTYPE_CODES = {"float32": 1, "float16": 2, "bfloat16": 3, "float8_e4m3fn": 4}
+_WORKSPACE_ALIGNMENT = 64
+
+
+class Operand(NamedTuple):
+    array: Array  # keeps the memory alive
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements: may be 0, never negative
+    dtype: str  # "float16", "int32", "bool"
+
+
+class Place(ABC):
+    """One kind of array on one device, and the gw_context that runs kernels there."""
+
+    def __init__(self, device: str, description: str) -> None:
+        self.device = device
+        self._description = description
+        self._notices: list[str] = []
+        self._on_warning = _abi.WarningFn(lambda _, message: self._notices.append(text_of(message)))
+        desc = _abi.ContextDesc()
+        core.gw_context_desc_init(desc, ctypes.sizeof(desc))
+        desc.device = device.encode()
+        desc.warning = self._on_warning
+        self.context = Handle(core.gw_context_create, core.gw_context_destroy, desc, owner=self._on_warning)
+
+    def pass_on_warnings(self, stacklevel: int) -> None:
+        """After the C call, since an exception cannot leave a callback."""
+        while self._notices:
+            warnings.warn(self._notices.pop(0), GodwitWarning, stacklevel + 1)
+
+    def _refuse(self, name: str, array: Array) -> InvalidError:
+        found = f"a tensor on {array.device}" if _is_tensor(array) else f"a {type(array).__name__}"
+        return InvalidError(f"{name} is {found}, but must be {self._description}, as the first operand is")
+
+    @abstractmethod
+    def operand(self, name: str, array: Array) -> Operand:
+        """Refuses an array of another kind or device. Copies only what strides in elements cannot describe."""
+
+    @abstractmethod
+    def packed(self, array: Array, dtype: str | None = None) -> Array:
+        """The array itself if it is contiguous and has this type, or else such a copy, made on the current stream."""
+
+    @abstractmethod
+    def empty(self, shape: Sequence[int], dtype: str) -> Array: ...
+
+    @abstractmethod
+    def workspace(self, size: int) -> tuple[Array, int | None]:
+        """Something to hold until the call has returned, and the address."""
+
+    @abstractmethod
+    def stream(self) -> int | None:
+        """The caller's current one."""
+
+
+class _NumPy(Place):
+    def __init__(self) -> None:
+        super().__init__("cpu", "a NumPy array")
+
+    def operand(self, name: str, array: Array) -> Operand:
+        if not isinstance(array, np.ndarray):
+            raise self._refuse(name, array)
+        size = array.itemsize or 1
+        if not (array.dtype.isnative and array.flags.aligned) or any(s < 0 or s % size for s in array.strides):
+            array = array.astype(array.dtype.newbyteorder("="), order="C")
+        strides = tuple(stride // size for stride in array.strides)
+        return Operand(array, array.ctypes.data, array.shape, strides, _numpy_name(array.dtype))
+
+    def packed(self, array: Array, dtype: str | None = None) -> Array:
+        return np.asarray(array, _numpy_type(dtype) if dtype else None, order="C")
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Array:
+        return np.empty(shape, _numpy_type(dtype))
+
+    def workspace(self, size: int) -> tuple[Array, int | None]:
+        block = np.empty(size + _WORKSPACE_ALIGNMENT, np.uint8)
+        return block, block.ctypes.data + -block.ctypes.data % _WORKSPACE_ALIGNMENT
+
+    def stream(self) -> None:
+        return None
+
+
+@functools.cache
+def _numpy_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name
+
+
+def _numpy_type(name: str) -> np.dtype[Any]:
+    try:
+        return np.dtype("uint8" if name == "float8_e4m3fn" else name)
+    except TypeError:
+        raise UnsupportedError(f"NumPy has no {name}: import ml_dtypes first, or use PyTorch tensors") from None
+
+
+class _Torch(Place):
+    def __init__(self, device: Any) -> None:
+        if device.type not in ("cpu", "cuda"):
+            raise UnsupportedError(f"the tensors are on {device}, and Godwit runs on cpu and cuda")
+        super().__init__("cpu" if device.type == "cpu" else str(device), f"a tensor on {device}")
+        self._torch: Any = sys.modules["torch"]
+        self._device = device
+        self._current_stream: Callable[[], int | None] = lambda: None
+        if device.type == "cuda":
+            # The public function builds an object, which takes longer than a small kernel.
+            raw = getattr(self._torch._C, "_cuda_getCurrentRawStream", None)
+            public = lambda index: self._torch.cuda.current_stream(index).cuda_stream  # noqa: E731
+            self._current_stream = functools.partial(raw or public, device.index)
+
+    def operand(self, name: str, array: Array) -> Operand:
+        if not isinstance(array, self._torch.Tensor) or array.device != self._device:
+            raise self._refuse(name, array)
+        try:
+            return Operand(array, array.data_ptr(), array.shape, array.stride(), _torch_name(array.dtype))
+        except RuntimeError as error:
+            raise UnsupportedError(f"{name} is not a plain, dense tensor: {error}") from None
+
+    def packed(self, array: Array, dtype: str | None = None) -> Array:
+        if dtype and _torch_name(array.dtype) != dtype:
+            array = array.to(getattr(self._torch, dtype))
+        return array.contiguous()
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Array:
+        return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device)
+
+    def workspace(self, size: int) -> tuple[Array, int | None]:
+        if size == 0:
+            return None, None
+        # PyTorch's allocator reuses a block only for later work on the same stream, and keeps it for a captured graph.
+        block = self.empty((size,), "uint8")
+        return block, block.data_ptr()
+
+    def stream(self) -> int | None:
+        return self._current_stream()
+
+
+@functools.cache
+def _torch_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _is_tensor(array: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+@functools.cache
+def _place_on(device: object) -> Place:
+    return _NumPy() if device is None else _Torch(device)
+
+
+def place_of(name: str, array: Array) -> Place:
+    """Where a call whose first operand is `array` runs."""
+    if isinstance(array, np.ndarray):
+        return _place_on(None)
+    if _is_tensor(array):
+        return _place_on(array.device)
+    raise InvalidError(f"{name} is a {type(array).__name__}, but must be a NumPy array or a PyTorch tensor")
