@@ -2,6 +2,7 @@ godwit_layer(cpu
   SOURCES panels.c search.c tasks.c vector/blocks.c
           plain/attention.c plain/beam_attention.c plain/elementwise.c plain/embedding.c plain/gemm.c
           plain/norm.c plain/pool.c
+          log_mel.c plain/probability.c plain/unfold.c
   USES godwit_base)
 
 # Only these two files may hold instructions that some x86-64 processors lack.

@@ -31,6 +31,9 @@ static gw_status validate(const gw_problem *problem, gw_error *err)
     GW_TRY(gw_require_size("heads", attention->heads, err));
     GW_TRY(gw_require_size("rows times heads", attention->inputs * attention->beams * attention->heads, err));
     GW_TRY(gw_require_size("head_size", attention->head_size, err));
+    if (attention->shared_keys < 0 || attention->shared_keys > attention->tokens)
+        return GW_FAIL(err, GW_INVALID, "shared_keys is %d, but must be from 0 to the %" PRId64 " tokens",
+                       attention->shared_keys, attention->tokens);
     GW_TRY(gw_require_present("offsets", attention->offsets, err));
     GW_TRY(gw_require_float_type("q, k and v", attention->dtype, err));
     GW_TRY(gw_require_heads("q", attention->q, err));
@@ -45,8 +48,9 @@ static void describe(const gw_problem *problem, char *text, size_t size)
 {
     const gw_beam_attention_problem *attention = &problem->beam_attention;
     (void)snprintf(text, size, "%" PRId64 " x %" PRId64 " beams on %" PRId64 " shared keys, %d x %d %s",
-                   attention->inputs, attention->beams, attention->tokens, attention->heads, attention->head_size,
-                   gw_dtype_name(attention->dtype));
+                   attention->inputs, attention->beams,
+                   attention->shared_keys ? attention->inputs * attention->shared_keys : attention->tokens,
+                   attention->heads, attention->head_size, gw_dtype_name(attention->dtype));
     if (attention->cache.lengths)
         gw_text_append(text, size, ", cache");
     if (attention->bias.values)
@@ -64,7 +68,7 @@ static const char *cuda_declines(const gw_device *device, const gw_problem *prob
 /* The cache's capacity plays no part, so that a search's time and its bits do not depend on its length limit. */
 static float cuda_estimate(const gw_device *device, const gw_beam_attention_problem *attention, gw_tactic tactic)
 {
-    const int64_t keys = gw_ceil_div(attention->tokens, attention->inputs);
+    const int64_t keys = gw_keys_an_input(attention);
     const int64_t blocks =
         attention->inputs * gw_ceil_div(attention->beams, tactic.tile_m) * attention->heads * tactic.cluster;
     const float waves = (float)gw_ceil_div(blocks, (tactic.tile_m > 1 ? 1 : 2) * (int64_t)device->processors);

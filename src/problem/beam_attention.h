@@ -19,6 +19,7 @@ typedef struct gw_beam_cache {
 typedef struct gw_beam_attention_problem {
     int64_t inputs, beams, tokens;
     const int32_t *offsets; /* [inputs + 1] */
+    int32_t shared_keys;    /* 0; or each input has this many from offsets[input] on, and offsets are in any order */
     const int32_t *done;    /* NULL, or [inputs]: nothing is read or written for an input that is done */
     bool settled_past; /* kernels that may still be running write only q, new_k and new_v, so the rest is read early */
     int32_t heads, head_size;
@@ -31,6 +32,12 @@ typedef struct gw_beam_attention_problem {
 
 /* The most beams that a GPU's block serves with one reading of their keys, and the most blocks that divide the keys. */
 enum { GW_BEAM_TILE = 4, GW_MAX_KEY_PARTS = 16 };
+
+/* An average, where the inputs differ. */
+GW_INLINE int64_t gw_keys_an_input(const gw_beam_attention_problem *attention)
+{
+    return attention->shared_keys ? attention->shared_keys : gw_ceil_div(attention->tokens, attention->inputs);
+}
 
 /* `position` counts from the end of the shared keys. It is outermost, so a short search touches little memory. */
 GW_INLINE int64_t gw_cache_entry(const gw_beam_attention_problem *attention, int64_t position, int64_t row)

@@ -3,6 +3,8 @@
 
 #include "base/common.h"
 
+#include <math.h>
+
 enum {
     GW_MEL_RATE = 16000,              /* samples a second */
     GW_MEL_HOP = 160,                 /* samples from one frame to the next */
@@ -46,3 +48,32 @@ typedef struct gw_log_mel_problem {
     float *features;            /* [windows, bins, frames] */
     float *peaks;               /* [windows]: each one's p */
 } gw_log_mel_problem;
+
+/* Both processors take the Fourier transform in two stages. With sample n = RADIX a + b and w = e^(-2 pi i / FRAME),
+ *
+ *     Y[r][b] = sum over a of x[RADIX a + b] w^(RADIX a r),     X[k] = sum over b of Y[k % RADIX][b] w^(b k).
+ *
+ * The samples are real, so Y[RADIX - r] is the conjugate of Y[r], and only GW_MEL_RESIDUES of them are computed.
+ * A tile is the frames that go through this together; the workspace holds each tile's highest logarithm. */
+enum { GW_MEL_RADIX = 20, GW_MEL_RESIDUES = GW_MEL_RADIX / 2 + 1, GW_MEL_TILE = 8 };
+
+GW_INLINE int64_t gw_mel_tiles(const gw_log_mel_problem *mel)
+{
+    return gw_ceil_div(mel->frames, GW_MEL_TILE);
+}
+
+/* Steps an index into the tables of angles, by less than a whole turn. */
+GW_INLINE int gw_mel_advance(int angle, int step)
+{
+    return angle + step - (angle + step >= GW_MEL_FRAME ? GW_MEL_FRAME : 0);
+}
+
+GW_INLINE float gw_mel_logarithm(float energy)
+{
+    return energy > 1e-10F ? log10f(energy) : -10;
+}
+
+GW_INLINE float gw_mel_feature(float logarithm, float peak)
+{
+    return ((logarithm > peak - 8 ? logarithm : peak - 8) + 4) / 4;
+}

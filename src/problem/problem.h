@@ -11,6 +11,7 @@
 #include "problem/attention.h"
 #include "problem/beam_attention.h"
 #include "problem/gemm.h"
+#include "problem/log_mel.h"
 #include "problem/quantize.h"
 #include "problem/search.h"
 
@@ -82,6 +83,25 @@ typedef struct gw_elementwise_problem {
     bool gated; /* x is twice as wide, and its second half multiplies the activation of its first */
 } gw_elementwise_problem;
 
+enum { GW_TAPS = 3 };
+
+/* What a convolution of width GW_TAPS multiplies by its weights. Row t of a window of y holds, at GW_TAPS c + j,
+ * channel c of that window's frame step t + j - 1, or 0 beyond its ends. The two may differ in type. */
+typedef struct gw_unfold_problem {
+    int64_t windows, frames, channels, step;
+    bool channels_first; /* x is [windows * channels, frames], not [windows * frames, channels] */
+    gw_matrix x, y;
+} gw_unfold_problem;
+
+/* y[r] = entry targets[r] of the softmax over the first *live_width logits of row r, or 0 if it is not among them. */
+typedef struct gw_probability_problem {
+    int64_t rows, width;
+    const int32_t *live_width;
+    gw_matrix logits; /* FP32 */
+    const int32_t *targets;
+    float *y;
+} gw_probability_problem;
+
 typedef union gw_problem {
     gw_gemm_problem gemm;
     gw_attention_problem attention;
@@ -92,6 +112,9 @@ typedef union gw_problem {
     gw_elementwise_problem elementwise;
     gw_quantize_problem quantize;
     gw_search_problem search;
+    gw_log_mel_problem log_mel;
+    gw_unfold_problem unfold;
+    gw_probability_problem probability;
 } gw_problem;
 
 /* How a kernel divides its work. A kernel with only one way leaves the fields zero; a GEMM's tile_n of zero is all

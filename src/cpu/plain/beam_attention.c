@@ -70,7 +70,8 @@ static void attend_head(const gw_call *call, int64_t item, float *scratch)
     site at = {.attention = attention, .input = item / attention->heads, .head = item % attention->heads};
     if (attention->done && attention->done[at.input])
         return;
-    at.shared = attention->offsets[at.input + 1] - attention->offsets[at.input];
+    at.shared = attention->shared_keys ? attention->shared_keys
+                                       : attention->offsets[at.input + 1] - attention->offsets[at.input];
     for (at.row = at.input * attention->beams; at.row < (at.input + 1) * attention->beams; at.row++)
         attend_beam(&at, scratch);
 }
@@ -89,7 +90,7 @@ gw_status gw_beam_attention_cpu_plain(const gw_stream *stream, const gw_call *ca
 {
     (void)err;
     const gw_beam_attention_problem *attention = &call->problem.beam_attention;
-    int64_t keys = attention->cache.lengths ? attention->cache.lengths[0] : attention->tokens / attention->inputs;
+    int64_t keys = attention->cache.lengths ? attention->cache.lengths[0] : gw_keys_an_input(attention);
     int64_t heads = attention->inputs * attention->heads;
     int64_t elements = 2 * attention->beams * (keys + 1) * attention->head_size;
     gw_run_items(stream, call, (gw_items){attend_head, heads, elements, scratch_floats(attention)});

@@ -266,7 +266,7 @@ __global__ void __launch_bounds__(WARPS *WARP, BEAMS > 1 || std::is_same_v<T, an
                0};
     const bool done = p.done && __ldcg(p.done + at.input);
     at.start = __ldcg(p.offsets + at.input);
-    at.shared = __ldcg(p.offsets + at.input + 1) - at.start;
+    at.shared = p.shared_keys ? p.shared_keys : __ldcg(p.offsets + at.input + 1) - at.start;
     at.past = caches ? __ldcg(p.cache.lengths + at.input) - 1 : at.shared;
     if (done) {
         wait_for_previous_kernel();

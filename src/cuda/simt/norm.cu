@@ -3,21 +3,13 @@
  * Work    A block takes a row, and a thread an octet of it, which stays in registers. In a row wider than the block,
  *         the further octets are produced again for each pass.
  * Shared  One partial sum a warp, for each of the two reductions. */
+#include "cuda/block.cuh"
 #include "cuda/simt/elements.cuh"
 
 namespace
 {
 
 constexpr int MAX_THREADS = 512;
-
-__device__ __forceinline__ float block_sum(float value, float (&partial)[MAX_THREADS / WARP])
-{
-    value = lanes_sum<WARP>(value);
-    if (lane_index() == 0)
-        partial[threadIdx.x / WARP] = value;
-    __syncthreads();
-    return lanes_sum<WARP>(lane_index() < blockDim.x / WARP ? partial[lane_index()] : 0);
-}
 
 /* `produce(row)` gives the function from a column to the row's octet there. */
 template <typename Problem, typename Produce>
