@@ -1,5 +1,5 @@
 godwit_layer(cpu
-  SOURCES panels.c search.c tasks.c vector/blocks.c
+  SOURCES attention_results.c panels.c search.c tasks.c vector/blocks.c
           plain/attention.c plain/beam_attention.c plain/elementwise.c plain/embedding.c plain/gemm.c
           plain/norm.c plain/pool.c
           log_mel.c plain/probability.c plain/unfold.c

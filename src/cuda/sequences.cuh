@@ -12,7 +12,7 @@ struct query_tile {
 
 inline int64_t query_slots(const gw_attention_problem &attention, int tile)
 {
-    return attention.tokens / tile + attention.sequences;
+    return attention.queries.rows / tile + attention.sequences;
 }
 
 /* Exact numbering leaves the idle slots at the end of the grid, where they cost nothing. */
@@ -61,9 +61,10 @@ __device__ __forceinline__ query_tile find_query_tile(const gw_attention_problem
 {
     constexpr int MOST_SEQUENCES_TO_COUNT = 4 * WARP;
     int sequences = static_cast<int>(attention.sequences);
-    query_tile tile = sequences <= MOST_SEQUENCES_TO_COUNT ? count_to_tile<TILE>(attention.offsets, sequences, slot)
-                                                           : search_for_tile<TILE>(attention.offsets, sequences, slot);
-    bool is_inside = tile.start >= 0 && tile.length <= attention.tokens - tile.start;
+    query_tile tile = sequences <= MOST_SEQUENCES_TO_COUNT
+                          ? count_to_tile<TILE>(attention.queries.offsets, sequences, slot)
+                          : search_for_tile<TILE>(attention.queries.offsets, sequences, slot);
+    bool is_inside = tile.start >= 0 && tile.length <= attention.queries.rows - tile.start;
     return {__shfl_sync(ALL_LANES, tile.start, 0), __shfl_sync(ALL_LANES, is_inside ? tile.length : 0, 0),
             __shfl_sync(ALL_LANES, tile.first_query, 0)};
 }

@@ -20,8 +20,8 @@ template <int COUNT>
 __device__ __forceinline__ void add_relative_bias(float (&scores)[COUNT], const gw_attention_problem &attention,
                                                   int head, int first_distance)
 {
-    const int reach = attention.bias.reach;
-    const float *centre = attention.bias.values + static_cast<int64_t>(head) * (2 * reach + 1) + reach;
+    const int reach = attention.relative.reach;
+    const float *centre = attention.relative.values + static_cast<int64_t>(head) * (2 * reach + 1) + reach;
     const float unscale = 1 / attention.scale;
     first_distance += lane_index() % 4 * 2;
 #pragma unroll

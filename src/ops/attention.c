@@ -1,53 +1,62 @@
 #include "cpu/kernels.h"
 #include "cuda/kernels.h"
-#include "ops/rows.h"
+#include "ops/attention_checks.h"
+#include "ops/attention_rows.h"
 #include "ops/sm90_rows.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Tokens may be the outer dimension, or heads. */
-static bool output_overlaps_itself(const gw_attention_problem *attention)
+static void describe_side(const gw_side *side, const char *rows, char *text, size_t size)
 {
-    int64_t token = attention->out.token_stride, head = attention->out.head_stride, size = attention->head_size;
-    if (attention->heads == 1 || attention->tokens == 1)
-        return (attention->tokens > 1 && token < size) || (attention->heads > 1 && head < size);
-    bool tokens_outer = head >= size && (token - size) / (attention->heads - 1) >= head;
-    bool heads_outer = token >= size && (head - size) / (attention->tokens - 1) >= token;
-    return !tokens_outer && !heads_outer;
+    gw_text_append(text, size, "%" PRId64 " %s%s%s", side->rows, side->offsets ? "packed " : "", rows,
+                   side->lengths ? " with lengths" : "");
 }
 
-static gw_status validate(const gw_problem *problem, gw_error *err)
+static void describe_options(const gw_attention_problem *attention, char *text, size_t size)
 {
-    const gw_attention_problem *attention = &problem->attention;
-    GW_TRY(gw_require_size("sequences", attention->sequences, err));
-    GW_TRY(gw_require_size("tokens", attention->tokens, err));
-    GW_TRY(gw_require_size("heads", attention->heads, err));
-    GW_TRY(gw_require_size("head_size", attention->head_size, err));
-    GW_TRY(gw_require_present("offsets", attention->offsets, err));
-    GW_TRY(gw_require_float_type("q, k and v", attention->dtype, err));
-    GW_TRY(gw_require_heads("q", attention->q, err));
-    GW_TRY(gw_require_heads("k", attention->k, err));
-    GW_TRY(gw_require_heads("v", attention->v, err));
-    GW_TRY(gw_require_heads("out", attention->out, err));
-    if (output_overlaps_itself(attention))
-        return GW_FAIL(err, GW_INVALID, "the strides of out make its heads overlap");
-    return gw_require_scoring(attention->scale, attention->bias, err);
+    static const struct {
+        gw_attention_option option;
+        const char *name;
+    } names[] = {{GW_PAGED_KEYS, "paged"},
+                 {GW_INDIRECT_KEYS, "beam-indirect"},
+                 {GW_DIAGONAL, "moved diagonal"},
+                 {GW_WINDOW, "window"},
+                 {GW_SOFTCAP, "softcap"},
+                 {GW_DENSE_BIAS, "bias"},
+                 {GW_MASK, "mask"},
+                 {GW_RELATIVE_BIAS, "relative bias"},
+                 {GW_ALIBI, "ALiBi"},
+                 {GW_SINKS, "sinks"},
+                 {GW_LSE, "LSE"},
+                 {GW_MAX_LOGITS, "maximum logits"}};
+    const unsigned options = gw_attention_options(attention);
+    if (attention->causal)
+        gw_text_append(text, size, ", causal");
+    for (size_t i = 0; i < GW_COUNT(names); i++)
+        if (options & names[i].option)
+            gw_text_append(text, size, ", %s", names[i].name);
 }
 
 static void describe(const gw_problem *problem, char *text, size_t size)
 {
     const gw_attention_problem *attention = &problem->attention;
-    (void)snprintf(text, size, "%" PRId64 " tokens in %" PRId64 " sequence%s, %d x %d %s%s", attention->tokens,
-                   attention->sequences, attention->sequences == 1 ? "" : "s", attention->heads, attention->head_size,
-                   gw_dtype_name(attention->dtype), attention->causal ? ", causal" : "");
-    if (attention->bias.values)
-        gw_text_append(text, size, ", relative bias");
-}
-
-static bool is_float4_aligned(gw_heads heads)
-{
-    return (uintptr_t)heads.data % 16 == 0 && heads.token_stride % 4 == 0 && heads.head_stride % 4 == 0;
+    const char *plural = attention->sequences == 1 ? "" : "s";
+    if (gw_attention_options(attention) & (GW_PADDED_BATCHES | GW_CROSS_ATTENTION | GW_KEY_LENGTHS)) {
+        (void)snprintf(text, size, "%" PRId64 " sequence%s, ", attention->sequences, plural);
+        describe_side(&attention->queries, "queries", text, size);
+        gw_text_append(text, size, " on ");
+        describe_side(&attention->keys, "keys", text, size);
+    } else {
+        (void)snprintf(text, size, "%" PRId64 " tokens in %" PRId64 " sequence%s", attention->queries.rows,
+                       attention->sequences, plural);
+    }
+    gw_text_append(text, size, ", %d x %d %s", attention->heads, attention->head_size, gw_dtype_name(attention->dtype));
+    if (attention->kv_heads != attention->heads)
+        gw_text_append(text, size, ", %d of k and v", attention->kv_heads);
+    if (attention->value_size != attention->head_size)
+        gw_text_append(text, size, ", values of %d", attention->value_size);
+    describe_options(attention, text, size);
 }
 
 static const char *mma_tf32x3_declines(const gw_device *device, const gw_problem *problem)
@@ -59,12 +68,9 @@ static const char *mma_tf32x3_declines(const gw_device *device, const gw_problem
         return "needs fp32 operands";
     if (attention->head_size != 32 && attention->head_size != 64)
         return "needs a head size of 32 or 64";
-    if (!(attention->scale > 0))
-        return "needs a positive scale";
-    if (!is_float4_aligned(attention->q) || !is_float4_aligned(attention->k) || !is_float4_aligned(attention->v) ||
-        !is_float4_aligned(attention->out))
+    if (!gw_attention_is_aligned(attention))
         return "needs pointers and strides aligned to 16 bytes";
-    return NULL;
+    return gw_attention_unhonoured(attention, GW_RELATIVE_BIAS);
 }
 
 static const char *cuda_simt_declines(const gw_device *device, const gw_problem *problem)
@@ -72,7 +78,9 @@ static const char *cuda_simt_declines(const gw_device *device, const gw_problem 
     const char *reason = gw_needs_gpu(device, problem);
     if (reason)
         return reason;
-    return problem->attention.head_size <= 256 ? NULL : "needs a head size of at most 256";
+    if (problem->attention.head_size > 256)
+        return "needs a head size of at most 256";
+    return gw_attention_unhonoured(&problem->attention, GW_RELATIVE_BIAS | GW_NONPOSITIVE_SCALE);
 }
 
 static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level level,
@@ -82,7 +90,9 @@ static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level lev
         return gw_needs_cpu_level(level);
     if (attention->dtype != GW_F32)
         return "needs fp32 operands";
-    return attention->head_size <= GW_CPU_MAX_HEAD_SIZE ? NULL : "needs a head size of at most 256";
+    if (attention->head_size > GW_CPU_MAX_HEAD_SIZE)
+        return "needs a head size of at most 256";
+    return gw_attention_unhonoured(attention, GW_RELATIVE_BIAS | GW_NONPOSITIVE_SCALE);
 }
 
 static const char *cpu_avx512_declines(const gw_device *device, const gw_problem *problem)
@@ -105,4 +115,4 @@ static const gw_kernel kernels[] = {
     {0},
 };
 
-const gw_op gw_attention_op = {"attention", validate, describe, kernels};
+const gw_op gw_attention_op = {"attention", gw_attention_validate, describe, kernels};

@@ -1,5 +1,6 @@
 #include "cpu/kernels.h"
 #include "cuda/kernels.h"
+#include "ops/attention_checks.h"
 #include "ops/rows.h"
 
 #include <inttypes.h>
@@ -15,10 +16,10 @@ static gw_status validate_cache(const gw_beam_attention_problem *attention, gw_e
     GW_TRY(gw_require_size("the cache's capacity", cache->capacity, err));
     GW_TRY(gw_require_size("slots_stride", cache->slots_stride, err));
     GW_TRY(gw_require_present("slots", cache->slots, err));
-    GW_TRY(gw_require_heads("the cache's k", cache->k, err));
-    GW_TRY(gw_require_heads("the cache's v", cache->v, err));
-    GW_TRY(gw_require_heads("new_k", cache->new_k, err));
-    return gw_require_heads("new_v", cache->new_v, err);
+    GW_TRY(gw_require_heads("the cache's k", cache->k, attention->dtype, err));
+    GW_TRY(gw_require_heads("the cache's v", cache->v, attention->dtype, err));
+    GW_TRY(gw_require_heads("new_k", cache->new_k, attention->dtype, err));
+    return gw_require_heads("new_v", cache->new_v, attention->dtype, err);
 }
 
 static gw_status validate(const gw_problem *problem, gw_error *err)
@@ -35,11 +36,8 @@ static gw_status validate(const gw_problem *problem, gw_error *err)
         return GW_FAIL(err, GW_INVALID, "shared_keys is %d, but must be from 0 to the %" PRId64 " tokens",
                        attention->shared_keys, attention->tokens);
     GW_TRY(gw_require_present("offsets", attention->offsets, err));
-    GW_TRY(gw_require_float_type("q, k and v", attention->dtype, err));
-    GW_TRY(gw_require_heads("q", attention->q, err));
-    GW_TRY(gw_require_heads("k", attention->k, err));
-    GW_TRY(gw_require_heads("v", attention->v, err));
-    GW_TRY(gw_require_heads("out", attention->out, err));
+    const gw_heads operands[] = {attention->q, attention->k, attention->v, attention->out};
+    GW_TRY(gw_require_operands(operands, attention->dtype, true, err));
     GW_TRY(gw_require_scoring(attention->scale, attention->bias, err));
     return validate_cache(attention, err);
 }

@@ -66,14 +66,6 @@ gw_status gw_require_matrix(const char *name, gw_matrix matrix, int64_t width, g
     return GW_OK;
 }
 
-gw_status gw_require_heads(const char *name, gw_heads heads, gw_error *err)
-{
-    GW_TRY(gw_require_present(name, heads.data, err));
-    if (heads.token_stride < 0 || heads.head_stride < 0)
-        return GW_FAIL(err, GW_INVALID, "%s has a negative stride", name);
-    return GW_OK;
-}
-
 gw_status gw_require_epsilon(const char *name, float epsilon, gw_error *err)
 {
     if (!isfinite(epsilon) || epsilon < 0)
@@ -93,17 +85,6 @@ gw_status gw_require_layer_norm(const gw_norm_constants *norm, gw_error *err)
     GW_TRY(gw_require_present("the norm's gain", norm->gain, err));
     GW_TRY(gw_require_present("the norm's shift", norm->shift, err));
     return gw_require_epsilon("the norm", norm->epsilon, err);
-}
-
-gw_status gw_require_scoring(float scale, gw_relative_bias bias, gw_error *err)
-{
-    enum { MAX_REACH = 1 << 24 };
-    if (!isfinite(scale))
-        return GW_FAIL(err, GW_INVALID, "scale is %g, but must be finite", scale);
-    if (bias.values && (bias.reach < 0 || bias.reach > MAX_REACH))
-        return GW_FAIL(err, GW_INVALID, "the bias has a reach of %d, but it must be from 0 to %d", bias.reach,
-                       MAX_REACH);
-    return GW_OK;
 }
 
 const char *gw_activation_name(gw_activation activation)

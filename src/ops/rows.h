@@ -29,11 +29,9 @@ gw_status gw_require_size(const char *name, int64_t size, gw_error *err);
 gw_status gw_require_present(const char *name, const void *data, gw_error *err);
 gw_status gw_require_float_type(const char *name, gw_dtype dtype, gw_error *err);
 gw_status gw_require_matrix(const char *name, gw_matrix matrix, int64_t width, gw_error *err);
-gw_status gw_require_heads(const char *name, gw_heads heads, gw_error *err);
 gw_status gw_require_epsilon(const char *name, float epsilon, gw_error *err);
 gw_status gw_require_activation(gw_activation activation, gw_error *err);
 gw_status gw_require_layer_norm(const gw_norm_constants *norm, gw_error *err);
-gw_status gw_require_scoring(float scale, gw_relative_bias bias, gw_error *err);
 
 const char *gw_activation_name(gw_activation activation); /* "gelu" */
 

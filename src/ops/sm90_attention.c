@@ -1,12 +1,7 @@
 /* Which attention problems the Hopper kernel takes, and what each tile is expected to cost. */
+#include "ops/attention_rows.h"
 #include "ops/sm90_rows.h"
 #include "problem/sm90_attention_shapes.h"
-
-static bool heads_aligned(gw_heads heads)
-{
-    return (uintptr_t)heads.data % 16 == 0 && heads.token_stride > 0 && heads.token_stride % 8 == 0 &&
-           heads.head_stride > 0 && heads.head_stride % 8 == 0;
-}
 
 const char *gw_sm90_attention_declines(const gw_device *device, const gw_problem *problem)
 {
@@ -17,19 +12,16 @@ const char *gw_sm90_attention_declines(const gw_device *device, const gw_problem
         return "needs fp16 or bf16 operands";
     if (attention->head_size != 32 && attention->head_size != 64)
         return "needs a head size of 32 or 64";
-    if (!(attention->scale > 0))
-        return "needs a positive scale";
-    if (!heads_aligned(attention->q) || !heads_aligned(attention->k) || !heads_aligned(attention->v) ||
-        !heads_aligned(attention->out))
+    if (!gw_attention_is_aligned(attention))
         return "needs heads that start on multiples of 16 bytes";
-    return NULL;
+    return gw_attention_unhonoured(attention, GW_RELATIVE_BIAS);
 }
 
 /* In microseconds, roughly: a block of keys is a chain of latencies where a group runs alone, and a share of the
  * exponentials and products where several do. The mean length stands for the lengths, which only the device knows. */
 static float estimate(const gw_device *device, const gw_attention_problem *attention, gw_tactic tactic)
 {
-    int64_t length = gw_ceil_div(attention->tokens, attention->sequences);
+    int64_t length = gw_mean_rows(&attention->queries, attention->sequences);
     int64_t tiles = attention->sequences * attention->heads * gw_ceil_div(length, tactic.tile_m);
     int64_t key_blocks = gw_ceil_div(length, tactic.tile_n);
     int64_t by_memory = device->max_shared_bytes / gw_sm90_attention_shared_bytes(tactic, attention->head_size);
@@ -53,7 +45,7 @@ int gw_sm90_attention_tactics(const gw_device *device, const gw_problem *problem
         gw_tactic tactic = tiles[i];
         /* Under a causal mask, a further group's first block of keys could be hidden from a row altogether. With a
          * bias, only the undivided kernel is built. */
-        if ((problem->attention.causal || problem->attention.bias.values) && tactic.cluster > 1)
+        if ((problem->attention.causal || problem->attention.relative.values) && tactic.cluster > 1)
             continue;
         for (tactic.stages = tactic.cluster > 1 ? 4 : 2; tactic.stages <= 4; tactic.stages += 2)
             out[count++] = (gw_candidate){tactic, estimate(device, &problem->attention, tactic)};

@@ -108,7 +108,7 @@ static gw_gemm_problem gemm(const site *at, const gw_launch *launch)
 static gw_heads heads_in(gw_matrix matrix, int64_t part, const gw_step *attention)
 {
     return (gw_heads){gw_matrix_at(matrix, 0, part * attention->width), matrix.stride,
-                      attention->width / attention->node->attention.heads};
+                      attention->width / attention->node->attention.heads, 0};
 }
 
 static gw_relative_bias bias_of(const gw_step *attention)
@@ -121,12 +121,16 @@ static gw_attention_problem attention(const site *at, const gw_launch *launch)
     const gw_step *step = launch->step;
     const gw_attention_spec *node = &step->node->attention;
     const gw_matrix qkv = result_of(at, launch->x), out = result_of(at, launch);
+    const gw_side tokens = {.rows = at->rows, .offsets = at->words + GW_WORD_OFFSETS};
+    const int32_t head_size = (int32_t)(step->width / node->heads);
     return (gw_attention_problem){.sequences = at->plan->bucket.sequences,
-                                  .tokens = at->rows,
-                                  .offsets = at->words + GW_WORD_OFFSETS,
+                                  .queries = tokens,
+                                  .keys = tokens,
                                   .constant_offsets = true,
                                   .heads = node->heads,
-                                  .head_size = (int32_t)(step->width / node->heads),
+                                  .kv_heads = node->heads,
+                                  .head_size = head_size,
+                                  .value_size = head_size,
                                   .dtype = out.dtype,
                                   .q = heads_in(qkv, 0, step),
                                   .k = heads_in(qkv, 1, step),
@@ -134,7 +138,7 @@ static gw_attention_problem attention(const site *at, const gw_launch *launch)
                                   .out = heads_in(out, 0, step),
                                   .scale = node->scale,
                                   .causal = node->causal,
-                                  .bias = bias_of(step)};
+                                  .relative = bias_of(step)};
 }
 
 /* Outside the loop there is one input, and its tokens stand for the beams. */

@@ -105,6 +105,7 @@ typedef struct gw_probability_problem {
 typedef union gw_problem {
     gw_gemm_problem gemm;
     gw_attention_problem attention;
+    gw_merge_problem merge;
     gw_beam_attention_problem beam_attention;
     gw_norm_problem norm;
     gw_embedding_problem embedding;

@@ -109,21 +109,23 @@ static void check_attention(const instruction_set *set, int32_t size, bool causa
     static const int32_t offsets[] = {3, 3, 4, 132, 132, 261, 406, 439, 740, 740};
     const int64_t sequences = GW_COUNT(offsets) - 1, tokens = offsets[sequences], stride = 2 * (int64_t)size;
     gw_problem problem = {.attention = {.sequences = sequences,
-                                        .tokens = tokens,
-                                        .offsets = offsets,
+                                        .queries = {tokens, offsets, NULL},
+                                        .keys = {tokens, offsets, NULL},
                                         .heads = 2,
+                                        .kv_heads = 2,
                                         .head_size = size,
+                                        .value_size = size,
                                         .dtype = GW_F32,
                                         .scale = 0.25f,
                                         .causal = causal}};
     gw_attention_problem *attention = &problem.attention;
-    attention->q = (gw_heads){random_floats(tokens * stride), stride, size};
-    attention->k = (gw_heads){random_floats(tokens * stride), size, tokens * size};
-    attention->v = (gw_heads){random_floats(tokens * stride), stride, size};
+    attention->q = (gw_heads){random_floats(tokens * stride), stride, size, 0};
+    attention->k = (gw_heads){random_floats(tokens * stride), size, tokens * size, 0};
+    attention->v = (gw_heads){random_floats(tokens * stride), stride, size, 0};
     float *expected = random_floats(tokens * stride), *alone = random_floats(tokens * stride);
     float *threaded = random_floats(tokens * stride);
 
-    attention->out = (gw_heads){expected, stride, size};
+    attention->out = (gw_heads){expected, stride, size, 0};
     run(gw_attention_cpu_plain, gw_attention_cpu_plain_workspace, problem, 1);
     attention->out.data = alone;
     run(set->attention, gw_attention_cpu_vector_workspace, problem, 1);

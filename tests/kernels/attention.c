@@ -83,7 +83,7 @@ static void attend(const gw_trial *trial, int64_t head, int64_t query, int64_t f
     host_head v = head_of(trial, attention->v, head);
     for (int64_t j = 0; j < count; j++)
         keys[j] = (gw_attended){k.values + (first + j) * k.stride, v.values + (first + j) * v.stride,
-                                gw_expect_bias(trial, attention->bias, head, first + j - query)};
+                                gw_expect_bias(trial, attention->relative, head, first + j - query)};
     gw_expect_attention(
         (gw_query){q.values + query * q.stride, attention->head_size, attention->scale, attention->dtype}, keys, count,
         out);
@@ -92,7 +92,7 @@ static void attend(const gw_trial *trial, int64_t head, int64_t query, int64_t f
 static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
 {
     const gw_attention_problem *attention = &trial->forms[0].attention;
-    const int32_t *bounds = gw_host_integers(trial, attention->offsets);
+    const int32_t *bounds = gw_host_integers(trial, attention->queries.offsets);
     while (bounds[1] <= row)
         bounds++;
     int64_t keys = (attention->causal ? row + 1 : bounds[1]) - bounds[0];
@@ -135,15 +135,15 @@ static void add_inputs(gw_trial *trial, const attention_case *spec, const int32_
     if (spec->layout == APART) {
         for (int i = 0; i < 3; i++) {
             gw_matrix own = random_tokens(trial, spec, offsets, shape);
-            *operands[i] = (gw_heads){own.data, own.stride, size};
+            *operands[i] = (gw_heads){own.data, own.stride, size, 0};
         }
         return;
     }
     shape.width *= 3;
     gw_matrix qkv = random_tokens(trial, spec, offsets, shape);
     for (int i = 0; i < 3; i++)
-        *operands[i] = spec->layout == STACKED ? (gw_heads){gw_matrix_at(qkv, 0, i * width), qkv.stride, size}
-                                               : (gw_heads){gw_matrix_at(qkv, 0, i * size), qkv.stride, 3 * size};
+        *operands[i] = spec->layout == STACKED ? (gw_heads){gw_matrix_at(qkv, 0, i * width), qkv.stride, size, 0}
+                                               : (gw_heads){gw_matrix_at(qkv, 0, i * size), qkv.stride, 3 * size, 0};
 }
 
 static void build(gw_trial *trial, const attention_case *spec, gw_dtype dtype)
@@ -151,26 +151,29 @@ static void build(gw_trial *trial, const attention_case *spec, gw_dtype dtype)
     const int32_t *offsets = make_offsets(trial, spec);
     int64_t live = offsets[spec->sequences];
     gw_attention_problem *attention = &trial->forms[0].attention;
+    const gw_side tokens = {live + spec->spare, gw_input_integers(trial, spec->sequences + 1, offsets), NULL};
     *attention = (gw_attention_problem){
         .sequences = spec->sequences,
-        .tokens = live + spec->spare,
-        .offsets = gw_input_integers(trial, spec->sequences + 1, offsets),
+        .queries = tokens,
+        .keys = tokens,
+        .kv_heads = spec->heads,
+        .value_size = spec->head_size,
         .heads = spec->heads,
         .head_size = spec->head_size,
         .dtype = dtype,
         .scale = (spec->sharpness != 0 ? spec->sharpness : 1) / sqrtf((float)spec->head_size),
         .constant_offsets = spec->sequences % 2 == 0,
         .causal = spec->causal,
-        .bias = gw_random_bias(trial, spec->heads, spec->reach),
+        .relative = gw_random_bias(trial, spec->heads, spec->reach),
     };
     gw_text_append(trial->notes, sizeof trial->notes, ", scale %.3g%s", attention->scale,
                    spec->second_is_nan ? ", NaN in the second sequence" : "");
     gw_trial_note_placement(trial, spec->placement);
 
-    gw_shape shape = {attention->tokens, (int64_t)spec->heads * spec->head_size, dtype, spec->placement};
+    gw_shape shape = {attention->queries.rows, (int64_t)spec->heads * spec->head_size, dtype, spec->placement};
     add_inputs(trial, spec, offsets, shape);
     gw_matrix out = gw_result(trial, shape, live, reference);
-    attention->out = (gw_heads){out.data, out.stride, spec->head_size};
+    attention->out = (gw_heads){out.data, out.stride, spec->head_size, 0};
     if (spec->second_is_nan)
         for (int64_t row = offsets[1]; row < offsets[2]; row++)
             trial->live[row] = false;

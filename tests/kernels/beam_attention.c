@@ -94,7 +94,7 @@ static void appended(const gw_trial *trial, int64_t row, gw_bounded *out)
 
 static gw_heads part_of(const beam_case *spec, gw_matrix matrix, int64_t part)
 {
-    return (gw_heads){gw_matrix_at(matrix, 0, part * spec->heads * spec->head_size), matrix.stride, spec->head_size};
+    return (gw_heads){gw_matrix_at(matrix, 0, part * spec->heads * spec->head_size), matrix.stride, spec->head_size, 0};
 }
 
 /* It already holds each newest entry, so that a kernel which appends to the wrong place changes an input. */

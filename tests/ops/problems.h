@@ -38,13 +38,16 @@ static inline gw_problem gemm_of(int64_t m, int64_t n, int64_t k, gw_dtype dtype
 /* 8 sequences of 128 tokens, with 12 heads. */
 static inline gw_problem attention_of(int32_t head_size, gw_dtype dtype)
 {
-    gw_heads in = {block, 36 * (int64_t)head_size, head_size}, out = {block, 12 * (int64_t)head_size, head_size};
+    gw_heads in = {block, 36 * (int64_t)head_size, head_size, 0}, out = {block, 12 * (int64_t)head_size, head_size, 0};
+    const gw_side tokens = {.rows = 1024, .offsets = (void *)block};
     return (gw_problem){.attention = {.sequences = 8,
-                                      .tokens = 1024,
-                                      .offsets = (void *)block,
+                                      .queries = tokens,
+                                      .keys = tokens,
                                       .constant_offsets = true,
                                       .heads = 12,
+                                      .kv_heads = 12,
                                       .head_size = head_size,
+                                      .value_size = head_size,
                                       .dtype = dtype,
                                       .q = in,
                                       .k = in,

@@ -63,7 +63,7 @@ static void attention(void **state)
     const gw_problem sound = attention_of(64, GW_BF16);
     assert_refused(gw_attention_op, sound, p.attention.sequences = 0, "sequences is 0");
     assert_refused(gw_attention_op, sound, p.attention.head_size = 0, "head_size is 0");
-    assert_refused(gw_attention_op, sound, p.attention.offsets = NULL, "offsets is missing");
+    assert_refused(gw_attention_op, sound, p.attention.kv_heads = 5, "12 heads, which is no multiple of the 5");
     assert_refused(gw_attention_op, sound, p.attention.dtype = GW_E4M3, "the type of q, k and v");
     assert_refused(gw_attention_op, sound, p.attention.v.data = NULL, "v is missing");
     assert_refused(gw_attention_op, sound, p.attention.k.token_stride = -8, "k has a negative stride");
@@ -72,7 +72,7 @@ static void attention(void **state)
     assert_refused(gw_attention_op, sound, p.attention.out.head_stride--, "overlap");
 
     gw_problem heads_outer = sound;
-    heads_outer.attention.out = (gw_heads){block, 64, 64 * sound.attention.tokens};
+    heads_outer.attention.out = (gw_heads){block, 64, 64 * sound.attention.queries.rows, 0};
     assert_refused(gw_attention_op, heads_outer, p.attention.out.head_stride--, "overlap");
 }
 

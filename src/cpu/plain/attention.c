@@ -1,47 +1,84 @@
+#include "cpu/attention_results.h"
 #include "cpu/kernels.h"
 #include "cpu/plain/rows.h"
 #include "cpu/tasks.h"
 
-/* One head of one sequence, as a matrix with a row for each token. */
-static gw_matrix head_of(gw_heads heads, gw_dtype dtype, int64_t first_token, int64_t head)
+enum { QUERIES_PER_ITEM = 32 };
+
+/* One head of one query. */
+typedef struct site {
+    const gw_attention_problem *attention;
+    const gw_sequence *sequence;
+    int32_t query, head;
+} site;
+
+static void load_entry(float *values, const site *at, const gw_heads *heads, int32_t key, int32_t size)
 {
-    gw_matrix all = {heads.data, heads.token_stride, dtype};
-    return (gw_matrix){gw_matrix_at(all, first_token, head * heads.head_stride), heads.token_stride, dtype};
+    const gw_key_place place = gw_key_place_of(at->attention, at->sequence, key);
+    const int64_t index = gw_head_index(heads, place.batch, place.token, gw_kv_head(at->attention, at->head));
+    gw_widen(values, gw_element_at(heads->data, at->attention->dtype, index), at->attention->dtype, (size_t)size);
 }
 
-static void attend_head(const gw_call *call, int64_t item, float *scratch)
+static float score_of(const site *at, int32_t key, const float *query, float *spare)
 {
-    const gw_attention_problem *attention = &call->problem.attention;
-    int64_t sequence = item / attention->heads, head = item % attention->heads, size = attention->head_size;
-    int64_t first = attention->offsets[sequence], length = attention->offsets[sequence + 1] - first;
-    gw_matrix q = head_of(attention->q, attention->dtype, first, head);
-    gw_matrix k = head_of(attention->k, attention->dtype, first, head);
-    gw_matrix v = head_of(attention->v, attention->dtype, first, head);
-    gw_matrix out = head_of(attention->out, attention->dtype, first, head);
-    float *query = scratch, *row = query + size, *result = row + size, *scores = result + size;
-
-    for (int64_t i = 0; i < length; i++) {
-        int64_t keys = attention->causal ? i + 1 : length;
-        gw_row_load(query, q, i, 0, size);
-        for (int64_t j = 0; j < keys; j++) {
-            gw_row_load(row, k, j, 0, size);
-            scores[j] = attention->scale * gw_row_dot(query, row, size);
-            if (attention->bias.values)
-                scores[j] += gw_relative_bias_at(attention->bias, head, j - i);
-        }
-        gw_row_softmax(scores, keys);
-        gw_row_fill(result, 0, size);
-        for (int64_t j = 0; j < keys; j++) {
-            gw_row_load(row, v, j, 0, size);
-            gw_row_add(result, scores[j], row, size);
-        }
-        gw_row_store(out, i, 0, result, size);
+    const gw_attention_problem *p = at->attention;
+    const int32_t sequence = at->sequence->index;
+    if (p->mask.data && !((const uint8_t *)p->mask.data)[gw_score_index(&p->mask, sequence, at->head, at->query, key)])
+        return -INFINITY;
+    load_entry(spare, at, &p->k, key, p->head_size);
+    float score = p->scale * gw_row_dot(query, spare, p->head_size);
+    if (p->softcap > 0)
+        score = p->softcap * tanhf(score / p->softcap);
+    if (p->bias.data) {
+        const int64_t index = gw_score_index(&p->bias, sequence, at->head, at->query, key);
+        gw_widen(spare, gw_element_at(p->bias.data, p->bias_dtype, index), p->bias_dtype, 1);
+        score += spare[0];
     }
+    return score + gw_distance_bias(p, sequence, at->head, key - at->query - at->sequence->diagonal);
 }
 
-static int64_t scratch_floats(const gw_attention_problem *attention)
+/* Returns the highest score. */
+static float attend_query(const site *at, float *scratch)
 {
-    return 3 * (int64_t)attention->head_size + attention->tokens;
+    const gw_attention_problem *p = at->attention;
+    const gw_range keys = gw_keys_seen_by(p, at->sequence, at->query);
+    float *query = scratch, *result = query + p->head_size, *spare = result + p->value_size;
+    float *scores = spare + gw_max(p->head_size, p->value_size);
+
+    gw_widen(query, gw_element_at(p->q.data, p->dtype, gw_query_index(&p->q, at->sequence, at->query, at->head)),
+             p->dtype, (size_t)p->head_size);
+    float highest = -INFINITY, total = 0;
+    for (int32_t key = keys.first; key < keys.end; key++) {
+        scores[key] = score_of(at, key, query, spare);
+        highest = fmaxf(highest, scores[key]);
+    }
+    gw_row_fill(result, 0, p->value_size);
+    for (int32_t key = keys.first; key < keys.end; key++) {
+        if (scores[key] == -INFINITY)
+            continue;
+        const float weight = expf(scores[key] - highest);
+        load_entry(spare, at, &p->v, key, p->value_size);
+        gw_row_add(result, weight, spare, p->value_size);
+        total += weight;
+    }
+    gw_store_query(p, at->sequence, at->query, at->head, (gw_weighted_sum){result, highest, total});
+    return highest;
+}
+
+static void attend_tile(const gw_call *call, int64_t item, float *scratch)
+{
+    const gw_attention_problem *p = &call->problem.attention;
+    const gw_query_tile tile = gw_query_tile_of(p, item / p->heads, QUERIES_PER_ITEM);
+    site at = {p, &tile.sequence, tile.queries.first, (int32_t)(item % p->heads)};
+    float highest = -INFINITY;
+    for (; at.query < tile.queries.end; at.query++)
+        highest = fmaxf(highest, attend_query(&at, scratch));
+    gw_raise_max_logit(p, at.head, highest);
+}
+
+static int64_t scratch_floats(const gw_attention_problem *p)
+{
+    return 2 * ((int64_t)p->head_size + p->value_size) + p->keys.rows;
 }
 
 size_t gw_attention_cpu_plain_workspace(const gw_device *device, const gw_problem *problem)
@@ -52,8 +89,9 @@ size_t gw_attention_cpu_plain_workspace(const gw_device *device, const gw_proble
 gw_status gw_attention_cpu_plain(const gw_stream *stream, const gw_call *call, gw_error *err)
 {
     (void)err;
-    const gw_attention_problem *attention = &call->problem.attention;
-    int64_t heads = attention->sequences * attention->heads, elements = attention->tokens * attention->head_size;
-    gw_run_items(stream, call, (gw_items){attend_head, heads, elements, scratch_floats(attention)});
+    const gw_attention_problem *p = &call->problem.attention;
+    const int64_t items = gw_query_slots(p, QUERIES_PER_ITEM) * p->heads;
+    gw_clear_padding(p);
+    gw_run_items(stream, call, (gw_items){attend_tile, items, p->keys.rows * p->head_size, scratch_floats(p)});
     return GW_OK;
 }

@@ -88,7 +88,7 @@ static void add_bias(const head_work *work, int64_t query, int64_t keys)
     float *scores = work->scratch + work->at.scores;
     for (int64_t key = 0; key < keys; key++, scores += TILE_COLUMNS)
         for (int64_t lane = 0; lane < TILE_COLUMNS; lane++)
-            scores[lane] += gw_relative_bias_at(work->attention->bias, work->head, distance + key - lane);
+            scores[lane] += gw_relative_bias_at(work->attention->relative, work->head, distance + key - lane);
 }
 
 static void hide_later_keys(const head_work *work, int64_t query, int64_t keys)
@@ -149,7 +149,7 @@ static void attend_tile(const head_work *work, int64_t query)
     if (keys <= 0)
         return;
     score_keys(work, query, keys);
-    if (work->attention->bias.values)
+    if (work->attention->relative.values)
         add_bias(work, query, keys);
     if (work->attention->causal)
         hide_later_keys(work, query, keys);
@@ -173,7 +173,7 @@ static void store_results(const head_work *work)
 /* Numbers the blocks of queries without a table. A sequence has a slot for each of its blocks, and at most one over. */
 static int64_t first_slot(const gw_attention_problem *attention, int64_t sequence)
 {
-    return attention->offsets[sequence] / GW_QUERY_BLOCK + sequence;
+    return attention->queries.offsets[sequence] / GW_QUERY_BLOCK + sequence;
 }
 
 static int64_t sequence_of_slot(const gw_attention_problem *attention, int64_t slot)
@@ -194,13 +194,13 @@ static void attend_block(const gw_call *call, int64_t item, float *scratch)
     const gw_attention_problem *attention = &call->problem.attention;
     int64_t slot = first_slot(attention, 0) + item / attention->heads, sequence = sequence_of_slot(attention, slot);
     head_work work = {.attention = attention,
-                      .first_token = attention->offsets[sequence],
+                      .first_token = attention->queries.offsets[sequence],
                       .head = item % attention->heads,
                       .size = attention->head_size,
                       .first_query = (slot - first_slot(attention, sequence)) * GW_QUERY_BLOCK,
                       .scratch = scratch,
                       .at = gw_attention_scratch_layout(attention->head_size)};
-    int64_t length = attention->offsets[sequence + 1] - work.first_token;
+    int64_t length = attention->queries.offsets[sequence + 1] - work.first_token;
     work.queries = gw_min(GW_QUERY_BLOCK, length - work.first_query);
     if (work.queries <= 0)
         return;

@@ -151,7 +151,7 @@ __global__ void __launch_bounds__(THREADS, 2) attention_tf32x3(const gw_attentio
         float scores[KEYS / 2] = {};
         float shrink[2];
         score<D>(scores, q, blocks[key / KEYS % 2]);
-        if (p.bias.values)
+        if (p.relative.values)
             add_relative_bias(scores, p, head, key - first_row);
         int own = p.causal ? first_row + 1 : tile.length;
         mask_scores(scores, {min(own, tile.length) - key, min(own + 8, tile.length) - key});

@@ -57,8 +57,8 @@ __global__ void __launch_bounds__(QUERIES *WARP, 2) attention_simt(const gw_atte
     float out[LANE_CHANNELS] = {};
     for (int first = 0; first < keys; first += WARP) {
         float score = first + lane < keys ? p.scale * dot(query, k, first + lane, p.head_size) : -INFINITY;
-        if (p.bias.values)
-            score += gw_relative_bias_at(p.bias, head, first + lane - row);
+        if (p.relative.values)
+            score += gw_relative_bias_at(p.relative, head, first + lane - row);
         float raised = fmaxf(peak, lanes_max<WARP>(score));
         float shrink = expf(peak - raised);
         float weight = expf(score - raised);

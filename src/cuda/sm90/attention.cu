@@ -52,7 +52,7 @@ gw_status map_heads(CUtensorMap *map, const gw_attention_problem &attention, con
 {
     const gw_axis axes[] = {{attention.head_size, 1, attention.head_size},
                             {rows, heads.token_stride, rows},
-                            {attention.tokens + 1, heads.token_stride, 1},
+                            {attention.queries.rows + 1, heads.token_stride, 1},
                             {attention.heads, heads.head_stride, 1}};
     const char *base =
         static_cast<const char *>(heads.data) - rows * heads.token_stride * gw_dtype_size(attention.dtype);
@@ -322,7 +322,7 @@ template <typename T>
 attention_kernel kernel_for(const gw_attention_problem &problem, const gw_tactic &tactic)
 {
     const bool narrow = problem.head_size == 32;
-    if (problem.bias.values)
+    if (problem.relative.values)
         return narrow ? attention<T, 32, 64, 1, true> : attention<T, 64, 64, 1, true>;
 #define TILE(keys, groups)                                                                                             \
     if (tactic.tile_n == (keys) && tactic.cluster == (groups))                                                         \

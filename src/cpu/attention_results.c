@@ -1,0 +1,55 @@
+#include "cpu/attention_results.h"
+
+#include <math.h>
+#include <string.h>
+
+void gw_store_query(const gw_attention_problem *p, const gw_sequence *sequence, int32_t query, int32_t head,
+                    gw_weighted_sum sum)
+{
+    const gw_softmax_end end = gw_end_softmax(p, head, sum.highest, sum.total);
+    for (int32_t channel = 0; channel < p->value_size; channel++)
+        sum.values[channel] *= end.share;
+    gw_narrow(gw_element_at(p->out.data, p->dtype, gw_query_index(&p->out, sequence, query, head)), p->dtype,
+              sum.values, (size_t)p->value_size);
+    const int64_t lse = gw_lse_index(p, sequence, query, head);
+    if (lse >= 0)
+        ((float *)p->lse.data)[lse] = end.lse;
+}
+
+void gw_raise_max_logit(const gw_attention_problem *p, int32_t head, float score)
+{
+    if (!p->max_logits)
+        return;
+    float *highest = p->max_logits + head, seen;
+    __atomic_load(highest, &seen, __ATOMIC_RELAXED);
+    while (score > seen && !__atomic_compare_exchange(highest, &seen, &score, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        continue;
+}
+
+static void clear_lse(const gw_attention_problem *p, int64_t batch, int32_t row)
+{
+    for (int32_t head = 0; head < p->heads; head++)
+        ((float *)p->lse.data)[gw_head_index(&p->lse, batch, row, head)] = -INFINITY;
+}
+
+static void clear_row(const gw_attention_problem *p, int64_t batch, int32_t row)
+{
+    for (int32_t head = 0; head < p->heads; head++)
+        memset(gw_element_at(p->out.data, p->dtype, gw_head_index(&p->out, batch, row, head)), 0,
+               (size_t)p->value_size * (size_t)gw_dtype_size(p->dtype));
+    if (p->lse.data && !p->padded_lse_rows)
+        clear_lse(p, batch, row);
+}
+
+void gw_clear_padding(const gw_attention_problem *p)
+{
+    if (!gw_has_padding_to_clear(p))
+        return;
+    for (int64_t batch = 0; batch < (p->queries.offsets ? 1 : p->sequences); batch++)
+        for (int32_t row = 0; row < p->queries.rows; row++)
+            if (gw_is_padding(p, batch, row))
+                clear_row(p, batch, row);
+    for (int64_t sequence = 0; p->padded_lse_rows && sequence < p->sequences; sequence++)
+        for (int32_t row = gw_extent_of(&p->queries, sequence).length; row < p->padded_lse_rows; row++)
+            clear_lse(p, sequence, row);
+}

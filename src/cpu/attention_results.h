@@ -1,0 +1,23 @@
+/* How every CPU attention kernel writes its results. */
+#pragma once
+
+#include "problem/problem.h"
+
+static inline void *gw_element_at(const void *data, gw_dtype dtype, int64_t index)
+{
+    return (char *)data + index * gw_dtype_size(dtype);
+}
+
+/* A query's values, each weighted by e^(score - highest), and the sum of those weights. */
+typedef struct gw_weighted_sum {
+    float *values;
+    float highest, total;
+} gw_weighted_sum;
+
+/* Adds the sink, normalises the values in place, and writes out and lse. */
+void gw_store_query(const gw_attention_problem *p, const gw_sequence *sequence, int32_t query, int32_t head,
+                    gw_weighted_sum sum);
+
+/* Both do nothing unless the problem asks. Threads may raise one head at once. */
+void gw_raise_max_logit(const gw_attention_problem *p, int32_t head, float score);
+void gw_clear_padding(const gw_attention_problem *p);
