@@ -1,0 +1,106 @@
+"""Recordings, word error rates, and openai-whisper as the reference for transcription."""
+
+import csv
+import functools
+import hashlib
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+
+RATE = 16000
+NO_FALLBACK = {"temperature": 0.0}
+
+OPENAI_NAMES = {
+    "model.": "",
+    "layers": "blocks",
+    "embed_tokens": "token_embedding",
+    "embed_positions.weight": "positional_embedding",
+    "encoder.layer_norm": "encoder.ln_post",
+    "decoder.layer_norm": "decoder.ln",
+    "final_layer_norm": "mlp_ln",
+    "encoder_attn": "cross_attn",
+    "self_attn": "attn",
+    "attn_layer_norm": "attn_ln",
+    "q_proj": "query",
+    "k_proj": "key",
+    "v_proj": "value",
+    "out_proj": "out",
+    "fc1": "mlp.0",
+    "fc2": "mlp.2",
+}
+
+
+def recordings(shared_data):
+    """The rows of transcripts.tsv, by file."""
+    with open(shared_data / "audio" / "transcripts.tsv", encoding="utf-8") as table:
+        return {row["file"]: row for row in csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE)}
+
+
+@functools.cache
+def samples_of(path):
+    """Both sides get these same samples, so the resampler only has to be sound."""
+    import soundfile
+
+    channels, rate = soundfile.read(path, always_2d=True)
+    mono = channels.mean(axis=1)
+    if rate != RATE:
+        seconds = len(mono) // rate + 1
+        spectrum = np.fft.rfft(mono, seconds * rate)
+        mono = np.fft.irfft(spectrum, seconds * RATE)[: len(mono) * RATE // rate] * RATE / rate
+    return mono.astype(np.float32)
+
+
+def words_of(text):
+    return re.findall(r"[\w']+", text.lower())
+
+
+def word_errors(truth, text):
+    heard = words_of(text)
+    costs = list(range(len(heard) + 1))
+    for row, word in enumerate(words_of(truth), 1):
+        diagonal, costs[0] = costs[0], row
+        for i, other in enumerate(heard, 1):
+            diagonal, costs[i] = costs[i], min(diagonal + (word != other), costs[i] + 1, costs[i - 1] + 1)
+    return costs[-1]
+
+
+def word_error_rate(truths, texts):
+    """In percent."""
+    errors = sum(word_errors(truth, text) for truth, text in zip(truths, texts, strict=True))
+    return 100 * errors / sum(len(words_of(truth)) for truth in truths)
+
+
+@functools.cache
+def openai_model(folder):
+    import torch
+    from safetensors.torch import load_file
+    from whisper.model import ModelDimensions, Whisper
+
+    config = json.loads((folder / "config.json").read_text())
+    sizes = "num_mel_bins max_source_positions d_model encoder_attention_heads encoder_layers"
+    sizes += " vocab_size max_target_positions d_model decoder_attention_heads decoder_layers"
+    model = Whisper(ModelDimensions(*(config[name] for name in sizes.split())))
+    weights = load_file(folder / "model.safetensors")
+    weights.pop("proj_out.weight", None)
+    for old, new in OPENAI_NAMES.items():
+        weights = {name.replace(old, new): tensor for name, tensor in weights.items()}
+    model.load_state_dict(weights)
+    heads = torch.zeros(config["decoder_layers"], config["decoder_attention_heads"], dtype=torch.bool)
+    for layer, head in json.loads((folder / "generation_config.json").read_text())["alignment_heads"]:
+        heads[layer, head] = True
+    model.alignment_heads = heads.to_sparse()
+    return model.eval()
+
+
+def openai_transcript(folder, samples, cache, **options):
+    """The result of openai-whisper's transcribe(), without its emptied segments. It is slow, so `cache` keeps it."""
+    key = json.dumps([str(folder), options], sort_keys=True).encode() + samples.tobytes()
+    path = Path(cache) / f"{hashlib.sha256(key).hexdigest()[:32]}.json"
+    if not path.exists():
+        result = openai_model(folder).transcribe(samples, fp16=False, **options)
+        result["segments"] = [segment for segment in result["segments"] if segment["text"]]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(result))
+    return json.loads(path.read_text())
