@@ -25,10 +25,10 @@ static int64_t block_count(gw_search_shape shape)
     return gw_ceil_div(shape.vocabulary, GW_LOGIT_BLOCK);
 }
 
-/* A block's maximum and its two words in each set; for sampling, every score too. */
+/* A block's maximum and its two words in each set; and every score, or every logit after the bans. */
 static int64_t scratch_floats(gw_search_shape shape)
 {
-    return 5 * block_count(shape) + (shape.sampling ? shape.vocabulary : 0);
+    return 5 * block_count(shape) + shape.vocabulary;
 }
 
 size_t gw_search_cpu_workspace(const gw_device *device, const gw_problem *problem)
@@ -120,6 +120,56 @@ static gw_continuation draw(const gw_search_step *step, int32_t beam, const floa
     return lead;
 }
 
+static void ban_range(const gw_token_sets *sets, int32_t first, int32_t end)
+{
+    for (; first < end && first % 32 != 0; first++)
+        gw_token_add(sets, sets->banned, first);
+    for (; first + 32 <= end; first += 32)
+        sets->banned[first / 32] = UINT32_MAX;
+    for (; first < end; first++)
+        gw_token_add(sets, sets->banned, first);
+}
+
+/* A banned logit becomes -FLT_MAX, because a summary of nothing but -inf cannot be told from one of NaN. */
+static void copy_masked(const gw_token_sets *sets, const float *logits, float *masked)
+{
+    memcpy(masked, logits, (size_t)sets->count * sizeof *masked);
+    for (int32_t first = 0; first < sets->count; first += 32)
+        for (uint32_t bits = sets->banned[first / 32]; bits; bits &= bits - 1)
+            masked[first + __builtin_ctz(bits)] = -FLT_MAX;
+}
+
+static float summarise_masked(const step_job *job, const float *masked, int32_t count, float *maxima)
+{
+    const float log_total = count > 0 ? job->summarise(masked, count, maxima) : -INFINITY;
+    return log_total == -FLT_MAX ? -INFINITY : log_total;
+}
+
+/* Adds the timestamp rules' bans, and summarises what remains. A block with timestamps gets a maximum of +inf. */
+static float summarise_after_bans(const step_job *job, int64_t row, const gw_token_sets *sets, const float *logits,
+                                  float *maxima, float *masked)
+{
+    const gw_search_state *state = &job->problem->state;
+    const gw_allowed_tokens allowed = gw_clock_allows(state->options, state->clocks[row], sets->count);
+    const int32_t text = allowed.text.end;
+    ban_range(sets, 0, allowed.text.first);
+    ban_range(sets, text, allowed.timestamps.first);
+    ban_range(sets, allowed.timestamps.end, sets->count);
+    copy_masked(sets, logits, masked);
+
+    const float timestamp_log_total = summarise_masked(job, masked + text, sets->count - text, maxima);
+    const float text_log_total = summarise_masked(job, masked, text, maxima);
+    float text_highest = -INFINITY;
+    for (int64_t block = 0; block < gw_ceil_div(text, GW_LOGIT_BLOCK); block++)
+        text_highest = maxima[block] > text_highest ? maxima[block] : text_highest;
+    for (int64_t block = text / GW_LOGIT_BLOCK; block < block_count(state->shape); block++)
+        maxima[block] = INFINITY;
+    const gw_row_total total = gw_weigh_timestamps(text_highest, text_log_total, timestamp_log_total);
+    if (total.only_timestamps)
+        ban_range(sets, 0, text);
+    return total.log_total;
+}
+
 static void choose_for_row(void *context, int64_t row, int thread)
 {
     const step_job *job = context;
@@ -137,15 +187,17 @@ static void choose_for_row(void *context, int64_t row, int thread)
     const int64_t blocks = block_count(shape);
     const float *logits = gw_search_logits(job->problem, input, beam);
     float *maxima = job->scratch + thread * gw_scratch_stride(scratch_floats(shape)), *scores = maxima + 5 * blocks;
-    choice->log_total = job->summarise(logits, shape.vocabulary, maxima);
-    if (!isfinite(choice->log_total))
-        return;
-
     const gw_search_step step = step_of(state, input);
     uint32_t *words = memset(maxima + blocks, 0, 4 * (size_t)blocks * sizeof *words);
     const gw_token_sets sets = {words, words + 2 * blocks, 0, shape.vocabulary};
-    const gw_scoring scoring = gw_scoring_of_row(&step, choice->log_total, state->sums[row]);
     gw_search_sort_tokens(&step, beam, &sets, (gw_share){0, 1});
+    choice->log_total = step.options->rules == GW_RULES_OPENAI
+                            ? summarise_after_bans(job, row, &sets, logits, maxima, scores)
+                            : job->summarise(logits, shape.vocabulary, maxima);
+    if (!isfinite(choice->log_total))
+        return;
+
+    const gw_scoring scoring = gw_scoring_of_row(&step, choice->log_total, state->sums[row]);
     if (shape.sampling) {
         for (int32_t token = 0; token < shape.vocabulary; token++)
             scores[token] = token_score(scoring, &sets, logits, token);
@@ -207,8 +259,12 @@ static void take_turn(const gw_search_problem *problem, int32_t input, row_choic
         if (!isfinite(choices[beam].log_total))
             fault = GW_SEARCH_NOT_FINITE;
 
-    gw_search_turn turn =
-        gw_turn_begin(&step, state->divisors[gw_search_generated(&step)], state->pool + (int64_t)input * beams, next);
+    int32_t clocks[GW_MAX_BEAMS];
+    memcpy(clocks, state->clocks + (int64_t)input * beams, (size_t)beams * sizeof *clocks);
+    const int32_t generated = gw_search_generated(&step);
+    const gw_turn_divisors divisors = {state->divisors[gw_search_length_at_eos(step.options, generated)],
+                                       state->divisors[generated]};
+    gw_search_turn turn = gw_turn_begin(&step, divisors, state->pool + (int64_t)input * beams, next);
     if (gw_search_has_beams(state->shape)) {
         while (gw_turn_offer(&turn, take_best(choices, beams))) {
         }
@@ -218,7 +274,7 @@ static void take_turn(const gw_search_problem *problem, int32_t input, row_choic
     gw_turn_end(&turn, fault);
 
     for (int32_t beam = 0; beam < beams; beam++)
-        gw_turn_store_row(&step, turn.done, beam, next[beam]);
+        gw_turn_store_row(&step, turn.done, beam, next[beam], clocks);
     if (!turn.done)
         inherit_slots(&step, next);
     gw_turn_store_input(&turn);

@@ -18,9 +18,10 @@ struct gw_searcher {
     char *block, *image_block;
     void *mapped;
     int32_t count, returned;
-    bool *limited; /* [inputs]: the model's limit is what bounds the input */
-    int32_t *ids;  /* [length] */
-    double length_penalty;
+    bool *limited;         /* [inputs]: the model's limit is what bounds the input */
+    int32_t *ids;          /* [length] */
+    double length_penalty; /* this and the rules are those of the known divisors */
+    gw_search_rules rules;
     int32_t divisors_known;
 };
 
@@ -92,6 +93,7 @@ static size_t lay_out(gw_search_shape shape, void *block, gw_search_state *state
     state->positions = place(&next, rows, sizeof *state->positions);
     state->parents = place(&next, rows, sizeof *state->parents);
     state->sums = place(&next, rows, sizeof *state->sums);
+    state->clocks = place(&next, rows, sizeof *state->clocks);
     state->lengths = place(&next, inputs, sizeof *state->lengths);
     state->done = place(&next, inputs, sizeof *state->done);
     state->inputs = place(&next, inputs, sizeof *state->inputs);
@@ -204,6 +206,11 @@ static gw_status write_options(const gw_search_state *image, const gw_search_bat
         .no_repeat_ngram_size = settings->no_repeat_ngram_size,
         .early_stopping = settings->early_stopping,
         .watched = batch->watched,
+        .rules = settings->rules,
+        .first_timestamp = settings->first_timestamp,
+        .opening_timestamps =
+            (int32_t)gw_min(settings->opening_timestamps, image->shape.vocabulary - settings->first_timestamp),
+        .wanted_endings = settings->wanted_endings,
     };
     append_list(options->eos, &options->eos_count, settings->eos);
     options->forced_bos = append_list(image->listed, used, settings->forced_bos);
@@ -214,16 +221,24 @@ static gw_status write_options(const gw_search_state *image, const gw_search_bat
     return GW_OK;
 }
 
-/* The table is kept from one request to the next, since a power costs as much as the rest of a token's setup. */
-static float divisor_for(gw_searcher *searcher, double length_penalty, int32_t generated)
+static double divisor_of(const gw_search_settings *settings, int32_t length)
 {
-    if (length_penalty != searcher->length_penalty)
+    if (settings->rules == GW_RULES_TRANSFORMERS)
+        return pow(length, settings->length_penalty);
+    return isnan(settings->length_penalty) ? length : pow((5.0 + length) / 6, settings->length_penalty);
+}
+
+/* The table is kept from one request to the next, since a power costs as much as the rest of a token's setup. */
+static float divisor_for(gw_searcher *searcher, const gw_search_settings *settings, int32_t generated)
+{
+    if (settings->length_penalty != searcher->length_penalty || settings->rules != searcher->rules)
         searcher->divisors_known = 0;
-    searcher->length_penalty = length_penalty;
+    searcher->length_penalty = settings->length_penalty;
+    searcher->rules = settings->rules;
     for (; searcher->divisors_known <= generated; searcher->divisors_known++) {
         /* The bounds keep scores finite. */
-        const double power = pow(searcher->divisors_known, length_penalty);
-        searcher->image.divisors[searcher->divisors_known] = (float)fmin(fmax(power, 1e-30), 1e38);
+        const double divisor = divisor_of(settings, searcher->divisors_known);
+        searcher->image.divisors[searcher->divisors_known] = (float)fmin(fmax(divisor, 1e-30), 1e38);
     }
     return searcher->image.divisors[generated];
 }
@@ -254,7 +269,7 @@ static gw_status write_input(gw_searcher *searcher, const gw_search_batch *batch
         .prompt_length = length,
         .min_length = (int32_t)gw_min(min_length, max_length),
         .max_length = max_length,
-        .longest_divisor = divisor_for(searcher, settings->length_penalty, max_length - length),
+        .longest_divisor = divisor_for(searcher, settings, max_length - length),
     };
     image->lengths[input] = length;
     image->done[input] = false;
@@ -406,4 +421,13 @@ gw_hypothesis gw_searcher_hypothesis(gw_searcher *searcher, int32_t input, int32
         reason = GW_FINISH_EOS;
     return (gw_hypothesis){
         .ids = searcher->ids, .id_count = count, .finish_reason = (int32_t)reason, .score = ending.score};
+}
+
+double gw_searcher_sum(const gw_searcher *searcher, int32_t input, int32_t rank)
+{
+    const gw_search_state *image = &searcher->image;
+    const gw_search_ending ending = image->pool[(int64_t)input * image->shape.beams + rank];
+    const int32_t generated = ending.length - image->inputs[input].prompt_length;
+    const bool eos = gw_search_is_eos(image->options, ending.token);
+    return (double)ending.score * image->divisors[eos ? gw_search_length_at_eos(image->options, generated) : generated];
 }

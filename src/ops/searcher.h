@@ -26,6 +26,9 @@ typedef struct gw_search_settings {
     gw_id_list eos, forced_bos, forced_eos, suppressed, suppressed_at_first;
     gw_id_list bad_words;                         /* each word is followed by -1 */
     int32_t decoder_start_token_id, bos_token_id; /* for the caller, who makes the prompts; -1: not set */
+    /* Under OpenAI's rules there is one EOS, and a length penalty is that of Google's NMT, or NAN for the length. */
+    gw_search_rules rules;
+    int32_t first_timestamp, opening_timestamps, wanted_endings; /* as in gw_search_options */
 } gw_search_settings;
 
 typedef struct gw_search_prompt {
@@ -85,3 +88,6 @@ int32_t gw_searcher_hypotheses(const gw_searcher *searcher, int32_t input);
 
 /* Best first, without text. The ids last until the next call. */
 gw_hypothesis gw_searcher_hypothesis(gw_searcher *searcher, int32_t input, int32_t rank);
+
+/* Its sum of log-probabilities, before the length penalty. */
+double gw_searcher_sum(const gw_searcher *searcher, int32_t input, int32_t rank);

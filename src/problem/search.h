@@ -22,6 +22,10 @@ typedef struct gw_search_shape {
 
 typedef enum gw_early_stopping { GW_STOP_UNLIKELY, GW_STOP_WHEN_FULL, GW_STOP_NEVER } gw_early_stopping;
 
+/* OpenAI's Whisper bans tokens before the softmax, has rules for timestamps and one EOS, ends hypotheses by patience,
+ * and does not count the EOS in their length. It has no penalties, filters or forced tokens. */
+typedef enum gw_search_rules { GW_RULES_TRANSFORMERS, GW_RULES_OPENAI } gw_search_rules;
+
 /* A range of gw_search_state.listed. */
 typedef struct gw_search_list {
     int32_t first, count;
@@ -34,7 +38,11 @@ typedef struct gw_search_options {
     int32_t watched;                     /* the host uses the signals */
     int32_t eos_count, eos[GW_MAX_EOS];
     gw_search_list forced_bos, forced_eos, suppressed, suppressed_at_first;
-    gw_search_list bad_words; /* count + 1 indices of `listed`: where each word begins, and where the last ends */
+    gw_search_list bad_words;   /* count + 1 indices of `listed`: where each word begins, and where the last ends */
+    int32_t rules;              /* a gw_search_rules; the rest is for OpenAI's */
+    int32_t first_timestamp;    /* the vocabulary's size: there are none */
+    int32_t opening_timestamps; /* how many of them the first token may be */
+    int32_t wanted_endings;     /* with beams: the search stops once this many hypotheses have ended */
 } gw_search_options;
 
 typedef enum gw_search_fault {
@@ -49,6 +57,7 @@ typedef struct gw_search_input {
     uint64_t noise_key; /* from the seed and the input's own tokens, so that its draws are the same in any batch */
     int32_t prompt_length, min_length, max_length;
     int32_t finished; /* hypotheses in the pool */
+    int32_t endings;  /* with beams, under OpenAI's rules: all that have ended */
     int32_t fault;    /* a gw_search_fault */
     float longest_divisor;
 } gw_search_input;
@@ -88,8 +97,9 @@ typedef struct gw_search_state {
     gw_search_options *options;
     gw_search_input *inputs;
     float *sums;            /* [rows]: of log-probabilities; -inf for a row that is not alive */
+    int32_t *clocks;        /* [rows]: see search_timestamps.h */
     gw_search_ending *pool; /* [inputs, beams]: best first; with sampling, by beam */
-    float *divisors;        /* [length]: n to the power of the length penalty */
+    float *divisors;        /* [length]: what the length penalty makes of n tokens */
     int32_t *prompts;       /* [inputs, length] */
     int32_t *listed;        /* [GW_MAX_LISTED] */
     int32_t *trail_tokens;  /* [inputs, length, beams]: what each beam took at each position after the prompt */

@@ -14,7 +14,7 @@ typedef struct gw_slice_softmax {
 typedef unsigned long long gw_ranked_token;
 
 typedef struct gw_search_workspace {
-    gw_slice_softmax *softmax; /* [rows, GW_SLICES] */
+    gw_slice_softmax *softmax; /* [rows, 2, GW_SLICES]: all tokens; under OpenAI's rules, text and then timestamps */
     gw_ranked_token *best;     /* [rows, 2, depth, GW_SLICES]: unmarked tokens, then marked; by logit, best first */
     float *scores;             /* with sampling: [rows, scores_stride] */
     int32_t *drawn;            /* with sampling: [rows], -1 if every token is banned */
@@ -28,7 +28,7 @@ GW_INLINE gw_search_workspace gw_search_workspace_at(void *base, gw_search_shape
     gw_search_workspace parts;
     parts.depth = shape.sampling ? 0 : shape.beams + GW_MAX_EOS;
     parts.scores_stride = shape.sampling ? (int32_t)gw_round_up(shape.vocabulary, 8) : 0;
-    const size_t best = rows * GW_SLICES * sizeof(gw_slice_softmax);
+    const size_t best = rows * 2 * GW_SLICES * sizeof(gw_slice_softmax);
     const size_t scores = best + rows * 2 * (size_t)parts.depth * GW_SLICES * sizeof(gw_ranked_token);
     const size_t drawn = scores + rows * (size_t)parts.scores_stride * sizeof(float);
     parts.softmax = (gw_slice_softmax *)base;

@@ -91,6 +91,20 @@ static bool process(const run *r, const sequence *history)
     return forced;
 }
 
+static void ban_range(const run *r, int32_t first, int32_t end)
+{
+    for (int32_t token = first; token < end && token < r->vocabulary; token++)
+        r->scores[token] = -INFINITY;
+}
+
+static double log_total_of(const run *r, int32_t first)
+{
+    double total = 0;
+    for (int32_t token = first; token < r->vocabulary; token++)
+        total += exp(r->scores[token]);
+    return log(total);
+}
+
 /* Leaves the logits as the scores, or with `normalise` the log-probabilities. */
 static double run_model(const run *r, const sequence *history, bool normalise)
 {
@@ -111,6 +125,44 @@ static void note_gap(const run *r, double a, double b)
         r->out->margin = fmin(r->out->margin, fabs(a - b) / fmax(1, fabs(a)));
 }
 
+static void apply_timestamp_rules(const run *r, const sequence *history)
+{
+    const int32_t zero = r->settings->first_timestamp, count = history->length - r->prompt_length;
+    const int32_t *ids = history->ids + r->prompt_length;
+    const bool ends_in_one = count >= 2 && ids[count - 1] >= zero && ids[count - 2] < zero;
+    if (ends_in_one)
+        ban_range(r, 0, r->settings->eos.ids[0]);
+    else if (count >= 1 && ids[count - 1] >= zero)
+        ban_range(r, zero, r->vocabulary);
+    for (int32_t i = 0; i < count; i++)
+        ban_range(r, zero, ids[i] + !ends_in_one);
+    if (count == 0) {
+        ban_range(r, 0, zero);
+        ban_range(r, zero + r->settings->opening_timestamps, r->vocabulary);
+    }
+    double best_text = -INFINITY;
+    for (int32_t token = 0; token < zero; token++)
+        best_text = fmax(best_text, r->scores[token]);
+    const double timestamps = log_total_of(r, zero);
+    if (isfinite(timestamps) && isfinite(best_text))
+        note_gap(r, timestamps, best_text);
+    if (timestamps > best_text)
+        ban_range(r, 0, zero);
+}
+
+/* Leaves the log-probabilities that remain under OpenAI's rules, and returns what they are less than the logits. */
+static double run_model_as_openai(const run *r, const sequence *history)
+{
+    run_model(r, history, false);
+    process(r, history);
+    if (r->settings->first_timestamp < r->vocabulary)
+        apply_timestamp_rules(r, history);
+    const double log_total = log_total_of(r, 0);
+    for (int32_t token = 0; token < r->vocabulary; token++)
+        r->scores[token] -= log_total;
+    return log_total;
+}
+
 /* `best` has room for one more than `most`. */
 static void keep_best(candidate *best, int32_t *count, int32_t most, candidate offer)
 {
@@ -129,10 +181,21 @@ static int by_candidate_score(const void *a, const void *b)
     return (x->score < y->score) - (x->score > y->score);
 }
 
+static double divisor_of(const run *r, const sequence *hypothesis)
+{
+    const double penalty = r->settings->length_penalty;
+    int32_t length = hypothesis->length - r->prompt_length;
+    if (r->settings->rules == GW_RULES_TRANSFORMERS)
+        return pow(length, penalty);
+    length -= lists(r->settings->eos, hypothesis->ids[hypothesis->length - 1]);
+    return isnan(penalty) ? fmax(length, 1e-30) : pow((5.0 + length) / 6, penalty);
+}
+
 static void finish(const run *r, sequence hypothesis)
 {
     expectation *out = r->out;
-    hypothesis.score /= pow(hypothesis.length - r->prompt_length, r->settings->length_penalty);
+    hypothesis.sum = hypothesis.score;
+    hypothesis.score /= divisor_of(r, &hypothesis);
     bool placed = false;
     for (int32_t i = 0; i < out->count; i++) {
         const sequence other = out->hypotheses[i];
@@ -195,6 +258,40 @@ static void search_with_beams(const run *r, const sequence *prompt)
     } while (alive > 0 && can_improve(r, &live[0]));
 }
 
+static void search_with_patience(const run *r, const sequence *prompt)
+{
+    static sequence live[GW_MAX_BEAMS], next[GW_MAX_BEAMS];
+    const int32_t beams = r->settings->beams, wanted = r->settings->wanted_endings;
+    int32_t alive = 1, ended = 0;
+    live[0] = *prompt;
+    while (alive > 0 && ended < wanted && live[0].length < r->max_length) {
+        int32_t count = 0;
+        for (int32_t beam = 0; beam < alive; beam++) {
+            run_model_as_openai(r, &live[beam]);
+            for (int32_t token = 0; token < r->vocabulary; token++)
+                keep_best(r->candidates, &count, 2 * beams + 1,
+                          (candidate){live[beam].score + r->scores[token], beam, token});
+        }
+        alive = 0;
+        for (int32_t rank = 0; rank < count && alive < beams; rank++) {
+            const candidate c = r->candidates[rank];
+            sequence longer = live[c.beam];
+            longer.ids[longer.length++] = c.token;
+            longer.score = c.score;
+            if (!lists(r->settings->eos, c.token))
+                next[alive++] = longer;
+            else if (ended++ < wanted)
+                finish(r, longer);
+            if (rank + 1 < count && (alive == beams || ended >= wanted))
+                note_gap(r, c.score, r->candidates[rank + 1].score);
+        }
+        memcpy(live, next, (size_t)alive * sizeof *live);
+        r->out->steps++;
+    }
+    for (int32_t beam = 0; beam < alive && r->out->count < beams; beam++)
+        finish(r, live[beam]);
+}
+
 /* Leaves the tokens that top-k and top-p keep, best first, and returns their number. */
 static int32_t filter(const run *r)
 {
@@ -218,8 +315,9 @@ static int32_t filter(const run *r)
 static void search_alone(const run *r, sequence history, uint64_t noise_key, int32_t beam)
 {
     do {
-        const double log_total = run_model(r, &history, false);
-        const bool forced = process(r, &history), sampling = r->settings->sampling;
+        const bool openai = r->settings->rules == GW_RULES_OPENAI;
+        const double log_total = openai ? run_model_as_openai(r, &history) : run_model(r, &history, false);
+        const bool forced = !openai && process(r, &history), sampling = r->settings->sampling;
         const uint64_t key = gw_mix(noise_key, (uint64_t)history.length * GW_MAX_BEAMS + (uint64_t)beam);
         candidate best[3] = {0};
         int32_t count = 0;
@@ -252,7 +350,9 @@ void reference_search(const gw_search_settings *settings, const sequence *prompt
         abort();
     out->count = out->steps = 0;
     out->margin = INFINITY;
-    if (settings->beams > 1 && !settings->sampling)
+    if (settings->beams > 1 && !settings->sampling && settings->rules == GW_RULES_OPENAI)
+        search_with_patience(&r, prompt);
+    else if (settings->beams > 1 && !settings->sampling)
         search_with_beams(&r, prompt);
     else
         for (int32_t beam = 0; beam < settings->beams; beam++)

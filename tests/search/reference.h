@@ -7,7 +7,7 @@ enum { LONGEST = 1200 };
 
 typedef struct sequence {
     int32_t ids[LONGEST], length;
-    double score;
+    double score, sum; /* the sum only under OpenAI's rules */
 } sequence;
 
 /* Its logits depend on the whole history. A few low ids, the EOS ids among them, are the likely ones. */

@@ -164,6 +164,8 @@ static void compare_input(rig *r, const trial *t, int32_t input, const expectati
         assert_int_equal(found.id_count, wanted->length - prompt_length);
         assert_memory_equal(found.ids, wanted->ids + prompt_length, found.id_count * sizeof *found.ids);
         assert_true(fabs(found.score - wanted->score) <= 2e-5 * fmax(1, fabs(wanted->score)));
+        if (t->settings.rules == GW_RULES_OPENAI)
+            assert_true(fabs(gw_searcher_sum(r->searcher, input, rank) - wanted->sum) <= 2e-5 * fmax(1, -wanted->sum));
         for (int32_t i = 0; t->settings.beams == 1 && i <= found.id_count; i++)
             assert_int_equal(gw_searcher_streamed(r->searcher, input, i), i < found.id_count ? found.ids[i] : -1);
     }
@@ -252,13 +254,43 @@ static const trial *random_trial(uint64_t seed, int32_t vocabulary, int32_t beam
     return &t;
 }
 
-static void check_many(rig *r, const int32_t *beams, size_t count, bool sampling)
+/* Timestamps are none, a few or most of the tokens, so that they win now seldom and now often. */
+static const trial *random_whisper_trial(uint64_t seed, int32_t vocabulary, int32_t beams, bool sampling)
+{
+    static const int32_t eos[] = {7}, shares[] = {0, 3, 3, 30, 30, 70};
+    static const double length_penalties[] = {NAN, NAN, 0, 0.6, 1}, patiences[] = {1, 1, 0.5, 2, 3.5};
+    static trial t;
+    t = *random_trial(seed, vocabulary, beams, sampling);
+    const gw_search_settings drawn = t.settings;
+    t.settings = (gw_search_settings){.beams = beams,
+                                      .returned = beams,
+                                      .sampling = sampling,
+                                      .seed = seed,
+                                      .max_new_tokens = drawn.max_new_tokens + 2,
+                                      .repetition_penalty = 1,
+                                      .temperature = drawn.temperature,
+                                      .top_p = 1,
+                                      .eos = {eos, 1},
+                                      .suppressed = drawn.suppressed,
+                                      .suppressed_at_first = drawn.suppressed_at_first,
+                                      .rules = GW_RULES_OPENAI};
+    seed = ~seed;
+    t.settings.length_penalty = PICK(&seed, length_penalties);
+    t.settings.first_timestamp = vocabulary - vocabulary * PICK(&seed, shares) / 100;
+    t.settings.opening_timestamps = 2 + below(&seed, 60);
+    t.settings.wanted_endings = (int32_t)(beams * PICK(&seed, patiences));
+    return &t;
+}
+
+typedef const trial *trial_fn(uint64_t seed, int32_t vocabulary, int32_t beams, bool sampling);
+
+static void check_many(rig *r, trial_fn *make, const int32_t *beams, size_t count, bool sampling)
 {
     /* Most of a GPU's slices are empty; all are in use; one tile each; three tiles, and fewer in the last slice. */
     static const int32_t vocabularies[] = {67, 67, 67, 67, 67, 67, 67, 67, 256, 256, 1001, 50257, 131101};
     int32_t compared = 0, inputs = 0;
     for (size_t i = 0; i < count * GW_COUNT(vocabularies); i++) {
-        const trial *t = random_trial(i, vocabularies[i / count], beams[i % count], sampling);
+        const trial *t = make(i, vocabularies[i / count], beams[i % count], sampling);
         if ((int64_t)t->vocabulary * t->settings.beams > (sampling ? 200000 : 2000000))
             continue;
         compared += check(r, t);
@@ -270,19 +302,26 @@ static void check_many(rig *r, const int32_t *beams, size_t count, bool sampling
 static void greedy_search_matches(void **state)
 {
     static const int32_t beams[] = {1, 1, 1, 1};
-    check_many(*state, beams, GW_COUNT(beams), false);
+    check_many(*state, random_trial, beams, GW_COUNT(beams), false);
 }
 
 static void beam_search_matches(void **state)
 {
     static const int32_t beams[] = {2, 3, 4, 4, 5, 8, 17, 32};
-    check_many(*state, beams, GW_COUNT(beams), false);
+    check_many(*state, random_trial, beams, GW_COUNT(beams), false);
 }
 
 static void sampling_matches(void **state)
 {
     static const int32_t samples[] = {1, 1, 1, 1, 1, 1, 3, 32};
-    check_many(*state, samples, GW_COUNT(samples), true);
+    check_many(*state, random_trial, samples, GW_COUNT(samples), true);
+}
+
+static void whispers_rules_match(void **state)
+{
+    static const int32_t beams[] = {1, 1, 2, 3, 5, 5, 32}, samples[] = {1, 1, 5};
+    check_many(*state, random_whisper_trial, beams, GW_COUNT(beams), false);
+    check_many(*state, random_whisper_trial, samples, GW_COUNT(samples), true);
 }
 
 static void slots_follow_long_histories(void **state)
@@ -305,8 +344,9 @@ static void faults_end_a_search_and_spare_the_next(void **state)
     static trial t;
     static const float poisons[] = {NAN, INFINITY, -NAN};
     rig *r = *state;
-    for (int mode = 0; mode < 3; mode++) {
-        t = *random_trial(1, 50257, mode == 0 ? 1 : 4, mode == 2);
+    for (int mode = 0; mode < 6; mode++) {
+        t = *(mode < 3 ? random_trial : random_whisper_trial)(1, 50257, mode % 3 == 0 ? 1 : 4, mode % 3 == 2);
+        t.settings.first_timestamp = t.vocabulary;
         t.settings.min_new_tokens = t.settings.max_new_tokens;
         start(r, &t);
         for (size_t i = 0; i < GW_COUNT(poisons); i++) {
@@ -354,6 +394,7 @@ int main(void)
             TEST(greedy_search_matches),
             TEST(beam_search_matches),
             TEST(sampling_matches),
+            TEST(whispers_rules_match),
             TEST(slots_follow_long_histories),
             TEST(faults_end_a_search_and_spare_the_next),
             TEST(ties_go_to_the_lowest_token),

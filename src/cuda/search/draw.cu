@@ -169,7 +169,9 @@ __device__ __forceinline__ uint64_t total_mass(draw_memory &shared, candidates f
     return warp_total(exchange(shared, warp_total(total)));
 }
 
-__device__ __forceinline__ int draw(draw_memory &shared, candidates from, float floor, float highest, uint64_t key)
+/* The candidates' numbers count from `first_token`. */
+__device__ __forceinline__ int draw(draw_memory &shared, candidates from, int first_token, float floor, float highest,
+                                    uint64_t key)
 {
     const float temperature = shared.facts.options.temperature;
     gw_ranked_token lead = ranked(gw_ordered(-INFINITY), -1);
@@ -179,7 +181,7 @@ __device__ __forceinline__ int draw(draw_memory &shared, candidates from, float 
         next = i + THREADS < from.count ? from.scores[i + THREADS] : 0.0F;
         if (!(score >= floor))
             continue;
-        const int token = from.tokens ? from.tokens[i] : i;
+        const int token = first_token + (from.tokens ? from.tokens[i] : i);
         /* Noise is never below -3, so the highest score's token reaches at least that. */
         const float needed = fmaxf(gw_unordered(order_of(lead)), -3.0F);
         const float noisy = gw_noisy_score(key, token, (score - highest) / temperature, needed);
@@ -209,8 +211,12 @@ __global__ __launch_bounds__(THREADS) void search_draw(const __grid_constant__ s
 
     const gw_search_step step = step_of(state, shared.facts, input);
     const gw_search_options &options = shared.facts.options;
-    candidates kept = {workspace.scores + static_cast<int64_t>(row) * workspace.scores_stride, nullptr,
-                       state.shape.vocabulary};
+    const bool only_timestamps =
+        options.rules == GW_RULES_OPENAI &&
+        weigh_timestamps(load_softmax(workspace, row, 0), load_softmax(workspace, row, 1)).only_timestamps;
+    const int first_token = only_timestamps ? options.first_timestamp : 0;
+    candidates kept = {workspace.scores + static_cast<int64_t>(row) * workspace.scores_stride + first_token, nullptr,
+                       state.shape.vocabulary - first_token};
     const float highest = find_highest(shared, kept);
     float floor = -FLT_MAX;
     if (options.top_k > 0) {
@@ -231,7 +237,7 @@ __global__ __launch_bounds__(THREADS) void search_draw(const __grid_constant__ s
         }
         floor = find_cutoff(shared, kept, gw_weighing_for_top_p(options.top_p, floor, highest, total));
     }
-    const int token = draw(shared, kept, floor, highest, gw_noise_key(&step, row % state.shape.beams));
+    const int token = draw(shared, kept, first_token, floor, highest, gw_noise_key(&step, row % state.shape.beams));
     if (threadIdx.x == 0)
         workspace.drawn[row] = token;
 }

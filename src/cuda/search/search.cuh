@@ -4,6 +4,9 @@
  * draw    With sampling, a block applies a row's filters and draws its token.
  * turn    A block merges an input's slices, applies the rules, and updates the state.
  *
+ * Under OpenAI's rules a slice sums only what is not banned, text and timestamps apart, and the timestamps are its
+ * marked tokens. The later kernels weigh the two sums.
+ *
  * The first admits the next kernel only after its own wait, and only the last writes the state. So the other two may
  * read the state before they wait, which hides those loads behind the first.
  *
@@ -13,6 +16,7 @@
 
 #include "cuda/launch.cuh"
 #include "problem/search_slices.h"
+#include "problem/search_timestamps.h"
 
 #include <float.h>
 
@@ -93,6 +97,30 @@ __device__ __forceinline__ gw_slice_softmax join_softmax(gw_slice_softmax part)
     return {highest, warp_total(part.total * __expf(part.highest - highest))};
 }
 
+/* Where slice 0's part is. */
+__device__ __forceinline__ gw_slice_softmax *softmax_of_row(const gw_search_workspace &workspace, int row, int group)
+{
+    return workspace.softmax + (2 * static_cast<int64_t>(row) + group) * GW_SLICES;
+}
+
+__device__ __forceinline__ gw_slice_softmax load_softmax(const gw_search_workspace &workspace, int row, int group)
+{
+    const float2 part = __ldcg(reinterpret_cast<const float2 *>(softmax_of_row(workspace, row, group)) + lane_index());
+    return {part.x, part.y};
+}
+
+__device__ __forceinline__ float log_total_of(gw_slice_softmax whole)
+{
+    return whole.highest + logf(whole.total);
+}
+
+/* By a warp, of its lanes' parts. */
+__device__ __forceinline__ gw_row_total weigh_timestamps(gw_slice_softmax text, gw_slice_softmax timestamps)
+{
+    text = join_softmax(text);
+    return gw_weigh_timestamps(text.highest, log_total_of(text), log_total_of(join_softmax(timestamps)));
+}
+
 __device__ __forceinline__ gw_ranked_token ranked(uint32_t ordered, int token)
 {
     return static_cast<gw_ranked_token>(ordered) << 32 | ~static_cast<uint32_t>(token);
@@ -117,5 +145,6 @@ __device__ __forceinline__ gw_ranked_token *best_of_row(const gw_search_workspac
 /* Whether any token of the step is marked. */
 __device__ __forceinline__ bool has_marks(const gw_search_step &step)
 {
-    return step.options->repetition_penalty != 1.0F || gw_search_forced(&step).count > 0;
+    return step.options->repetition_penalty != 1.0F || gw_search_forced(&step).count > 0 ||
+           step.options->rules == GW_RULES_OPENAI;
 }

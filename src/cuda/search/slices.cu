@@ -13,7 +13,7 @@ constexpr int WARPS = 8, THREADS = WARPS * WARP, HELD = 8, TILE = THREADS * HELD
 struct slice_memory {
     input_facts facts;
     uint32_t sets[2][TILE / 32]; /* banned, marked */
-    gw_slice_softmax softmax[WARPS];
+    gw_slice_softmax softmax[2][WARPS];
     alignas(float4) float maxima[THREADS / TEAM];
     gw_ranked_token list[TILE + GW_MAX_DEPTH];
     /* For unmarked and for marked tokens: */
@@ -51,6 +51,35 @@ __device__ __forceinline__ void add_to_softmax(gw_slice_softmax &softmax, const 
     for (int i = 0; i < HELD; i++)
         total += __expf(logits[i] - highest);
     softmax = {highest, total};
+}
+
+__device__ __forceinline__ void share_softmax(slice_memory &shared, int group, gw_slice_softmax softmax)
+{
+    const float total = warp_total(softmax.total);
+    if (lane_index() == 0)
+        shared.softmax[group][threadIdx.x / WARP] = {softmax.highest, total};
+}
+
+/* Adds the `wanted` logits to the warp's part, which stays in shared memory from tile to tile. */
+__device__ __forceinline__ void add_wanted(slice_memory &shared, int group, const float (&logits)[HELD],
+                                           uint32_t wanted, bool first_tile)
+{
+    gw_slice_softmax softmax = first_tile ? gw_slice_softmax{-FLT_MAX, 0.0F} : shared.softmax[group][warp_index()];
+    softmax.total = lane_index() == 0 ? softmax.total : 0.0F;
+    float masked[HELD];
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        masked[i] = wanted >> i & 1 ? logits[i] : -INFINITY;
+    add_to_softmax(softmax, masked);
+    __syncwarp();
+    share_softmax(shared, group, softmax);
+}
+
+/* A bit for each of the thread's tokens. */
+__device__ __forceinline__ uint32_t tokens_within(gw_token_range range, int first_token)
+{
+    const int first = min(max(range.first - first_token, 0), HELD), end = min(max(range.end - first_token, 0), HELD);
+    return ((1U << end) - 1) & (~0U << first);
 }
 
 __device__ __forceinline__ float find_bound(slice_memory &shared, int group, float highest, int depth)
@@ -166,6 +195,7 @@ __global__ __launch_bounds__(THREADS, 3) void search_slices(const __grid_constan
 
     float logits[HELD];
     const float sum = __ldcg(state.sums + row);
+    const int clock = __ldcg(state.clocks + row);
     load_logits(source + begin, end - begin - offset, logits);
     fetch_fact(shared.facts, fact);
     __syncthreads();
@@ -175,19 +205,28 @@ __global__ __launch_bounds__(THREADS, 3) void search_slices(const __grid_constan
     const gw_search_step step = step_of(state, shared.facts, input);
     const gw_scoring scoring = gw_scoring_of_logits(&step);
     const int depth = gw_search_depth(state.shape, step.options), groups = has_marks(step) ? 2 : 1;
+    const bool bans_first = step.options->rules == GW_RULES_OPENAI;
     gw_slice_softmax softmax = {-FLT_MAX, 0.0F};
     for (int tile = begin;; tile += TILE) {
         const gw_token_sets sets = {shared.sets[0], shared.sets[1], tile, max(min(end - tile, TILE), 0)};
         const int held = max(min(sets.count - offset, HELD), 0);
         const bool last = tile + TILE >= end;
         gw_search_sort_tokens(&step, beam, &sets, {static_cast<int>(threadIdx.x), THREADS});
-        add_to_softmax(softmax, logits);
-        const float total = warp_total(softmax.total);
-        if (lane_index() == 0)
-            shared.softmax[threadIdx.x / WARP] = {softmax.highest, total};
+        if (!bans_first) {
+            add_to_softmax(softmax, logits);
+            share_softmax(shared, 0, softmax);
+        }
         __syncthreads();
 
-        const uint32_t allowed = ~own_byte(sets.banned) & ((1U << held) - 1), marked = own_byte(sets.marked);
+        uint32_t allowed = ~own_byte(sets.banned) & ((1U << held) - 1), marked = own_byte(sets.marked);
+        if (bans_first) {
+            const gw_allowed_tokens ranges = gw_clock_allows(step.options, clock, state.shape.vocabulary);
+            marked = tokens_within(ranges.timestamps, tile + offset);
+            allowed &= marked | tokens_within(ranges.text, tile + offset);
+            add_wanted(shared, 0, logits, allowed & ~marked, tile == begin);
+            add_wanted(shared, 1, logits, allowed & marked, tile == begin);
+            __syncthreads();
+        }
         if constexpr (SAMPLING) {
             if (held > 0)
                 store_scores(workspace.scores + static_cast<int64_t>(row) * workspace.scores_stride + tile + offset,
@@ -215,11 +254,13 @@ __global__ __launch_bounds__(THREADS, 3) void search_slices(const __grid_constan
         clear_for_tile(shared);
         __syncthreads();
     }
-    /* The last warp seldom has any of the list to order. */
-    if (warp_index() == WARPS - 1) {
-        softmax = join_softmax(lane_index() < WARPS ? shared.softmax[lane_index()] : gw_slice_softmax{-FLT_MAX, 0.0F});
+    /* The last warps seldom have any of the list to order. */
+    const int group = WARPS - 1 - warp_index();
+    if (group < (bans_first ? 2 : 1)) {
+        softmax =
+            join_softmax(lane_index() < WARPS ? shared.softmax[group][lane_index()] : gw_slice_softmax{-FLT_MAX, 0.0F});
         if (lane_index() == 0)
-            workspace.softmax[blockIdx.x] = softmax;
+            softmax_of_row(workspace, row, group)[slice] = softmax;
     }
 }
 

@@ -11,6 +11,7 @@ constexpr int MIN_WARPS = 4, QUEUE = 6, PIECE = sizeof(uint4);
 struct turn_memory {
     input_facts facts;
     float sums[GW_MAX_BEAMS], log_totals[GW_MAX_BEAMS];
+    int32_t clocks[GW_MAX_BEAMS];
     gw_search_ending pool[GW_MAX_BEAMS];
     gw_continuation next[GW_MAX_BEAMS];
     gw_ranked_token best[2][GW_MAX_BEAMS]
@@ -44,15 +45,23 @@ __device__ __forceinline__ void merge_row(turn_memory &shared, const gw_search_w
 {
     const gw_search_shape shape = step.state->shape;
     const int row = step.input * shape.beams + beam, depth = gw_search_depth(shape, step.options);
-    const float2 part = __ldcg(reinterpret_cast<const float2 *>(workspace.softmax) + row * GW_SLICES + lane_index());
+    const gw_slice_softmax part = load_softmax(workspace, row, 0);
     if (!shape.sampling) {
         merge_slices(best_of_row(workspace, row, 0) + lane_index(), depth, shared.best[0][beam]);
         if (has_marks(step))
             merge_slices(best_of_row(workspace, row, 1) + lane_index(), depth, shared.best[1][beam]);
     }
-    const gw_slice_softmax whole = join_softmax({part.x, part.y});
+    gw_row_total total = {0.0F, false};
+    if (step.options->rules == GW_RULES_OPENAI) {
+        total = weigh_timestamps(part, load_softmax(workspace, row, 1));
+        __syncwarp();
+    } else {
+        total.log_total = log_total_of(join_softmax(part));
+    }
     if (lane_index() == 0)
-        shared.log_totals[beam] = whole.highest + logf(whole.total);
+        shared.log_totals[beam] = total.log_total;
+    if (lane_index() == 0 && total.only_timestamps)
+        shared.best[0][beam][0] = 0;
 }
 
 /* The best token that a row has left. */
@@ -186,6 +195,7 @@ __device__ __forceinline__ void prepare(turn_memory &shared, const gw_search_sta
     if (warp_index() == MIN_WARPS - 1) {
         const int beam = lane_index(), row = input * state.shape.beams + beam;
         shared.sums[beam] = beam < state.shape.beams ? __ldcg(state.sums + row) : -INFINITY;
+        shared.clocks[beam] = beam < state.shape.beams ? __ldcg(state.clocks + row) : 0;
         shared.log_totals[beam] = 0.0F;
         shared.best[0][beam][0] = shared.best[1][beam][0] = 0;
         shared.next[beam] = gw_no_continuation();
@@ -230,7 +240,9 @@ __global__ __launch_bounds__(GW_MAX_BEAMS *WARP) void search_turn(const __grid_c
 
     const gw_search_step step = step_of(state, shared.facts, input);
     const int cancelled = watched && threadIdx.x == 0 ? state.signals->cancel : 0;
-    const float divisor = __ldcg(state.divisors + gw_search_generated(&step));
+    const int generated = gw_search_generated(&step);
+    const gw_turn_divisors divisors = {__ldcg(state.divisors + gw_search_length_at_eos(step.options, generated)),
+                                       __ldcg(state.divisors + generated)};
     const slot_piece piece = own_piece(state, input);
     const uint4 slots = load_piece(step, piece);
     wait_for_previous_kernel();
@@ -239,7 +251,7 @@ __global__ __launch_bounds__(GW_MAX_BEAMS *WARP) void search_turn(const __grid_c
         merge_row(shared, arguments.workspace, step, warp);
     __syncthreads();
     if (warp == 0)
-        take_turn(shared, arguments, gw_turn_begin(&step, divisor, shared.pool, shared.next), cancelled);
+        take_turn(shared, arguments, gw_turn_begin(&step, divisors, shared.pool, shared.next), cancelled);
     if (counts_steps)
         count_step(state, launched, watched);
     __syncthreads();
@@ -247,7 +259,7 @@ __global__ __launch_bounds__(GW_MAX_BEAMS *WARP) void search_turn(const __grid_c
     /* The last warp has the fewest slots to pass on. */
     const int beam = lane_index();
     if (warp == blockDim.x / WARP - 1 && beam < beams) {
-        gw_turn_store_row(&step, shared.done, beam, shared.next[beam]);
+        gw_turn_store_row(&step, shared.done, beam, shared.next[beam], shared.clocks);
         state.pool[input * beams + beam] = shared.pool[beam];
     }
     if (!shared.done)
