@@ -20,6 +20,7 @@ gw_kernel_fn gw_unfold_cpu_plain, gw_probability_cpu_plain;
 
 /* For every processor. Its workspace holds a float for each tile of each window. */
 gw_kernel_fn gw_log_mel_cpu;
+gw_kernel_fn gw_quantize_cpu_plain;
 
 /* The vector kernels are built only where this is 1. Each needs the gw_cpu_level in its name, takes operands at any
  * stride that are aligned to their element, and has no tactics. Their workspace functions are in every build. */

@@ -7,6 +7,7 @@
 #include "ops/sm90_rows.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 static gw_status require_moments(const char *name, gw_row_moments moments, gw_error *err)
@@ -25,18 +26,25 @@ static gw_status validate_operands(const gw_gemm_problem *gemm, gw_error *err)
     GW_TRY(gw_require_size("k", gemm->k, err));
     if (gemm->w_layout != GW_WEIGHT_ROWS && gemm->w_layout != GW_WEIGHT_PANELS)
         return GW_FAIL(err, GW_INVALID, "weight layout %d is unknown", (int)gemm->w_layout);
-    GW_TRY(gw_require_matrix("x", gemm->x, gemm->k, err));
+    GW_TRY(gw_require_matrix_or_e4m3("x", gemm->x, gemm->k, err));
     /* Panels have no use for a stride. */
-    GW_TRY(gw_require_matrix("w", gemm->w, gemm->w_layout == GW_WEIGHT_ROWS ? gemm->k : 0, err));
+    GW_TRY(gw_require_matrix_or_e4m3("w", gemm->w, gemm->w_layout == GW_WEIGHT_ROWS ? gemm->k : 0, err));
     GW_TRY(gw_require_matrix("y", gemm->y, gemm->n, err));
-    if (gemm->w.dtype != gemm->x.dtype)
-        return GW_FAIL(err, GW_INVALID, "x is %s and w is %s, but they must share a type", gw_dtype_name(gemm->x.dtype),
-                       gw_dtype_name(gemm->w.dtype));
+    if (gemm->w.dtype != gemm->x.dtype && gemm->w.dtype != GW_E4M3)
+        return GW_FAIL(err, GW_INVALID, "x is %s and w is %s, but they must share a type, unless w is e4m3",
+                       gw_dtype_name(gemm->x.dtype), gw_dtype_name(gemm->w.dtype));
     if (gemm->w_layout == GW_WEIGHT_PANELS && gemm->w.dtype != GW_F32)
         return GW_FAIL(err, GW_INVALID, "w is %s, but panels hold fp32", gw_dtype_name(gemm->w.dtype));
-    if (gemm->y.dtype != gemm->x.dtype && gemm->y.dtype != GW_F32)
+    if (gemm->y.dtype != gemm->x.dtype && gemm->y.dtype != GW_F32 && gemm->x.dtype != GW_E4M3)
         return GW_FAIL(err, GW_INVALID, "y is %s, but must be fp32 or have the type of x, which is %s",
                        gw_dtype_name(gemm->y.dtype), gw_dtype_name(gemm->x.dtype));
+    return GW_OK;
+}
+
+static gw_status require_ratio(const char *name, gw_setting ratio, gw_error *err)
+{
+    if (ratio.is_set && !(isfinite(ratio.value) && ratio.value <= 1))
+        return GW_FAIL(err, GW_INVALID, "%s is %g, but must be a number of at most 1", name, ratio.value);
     return GW_OK;
 }
 
@@ -59,7 +67,23 @@ static gw_status validate(const gw_problem *problem, gw_error *err)
     GW_TRY(validate_operands(gemm, err));
     GW_TRY(gw_require_activation(gemm->activation, err));
     GW_TRY(require_moments("x_moments", gemm->x_moments, err));
+    if (gemm->alpha.is_set && !isfinite(gemm->alpha.value))
+        return GW_FAIL(err, GW_INVALID, "alpha is %g, but must be finite", gemm->alpha.value);
+    GW_TRY(require_ratio("overlap_ratio", gemm->overlap_ratio, err));
+    GW_TRY(require_ratio("prefetch_ratio", gemm->prefetch_ratio, err));
     return validate_residual(gemm, err);
+}
+
+static void describe_scaling(const gw_gemm_problem *gemm, char *text, size_t size)
+{
+    if (gemm->fast_accumulation)
+        gw_text_append(text, size, ", fast accumulation");
+    if (gemm->x_scale.values)
+        gw_text_append(text, size, gemm->x_scale.each_row ? ", token scales" : ", x scale");
+    if (gemm->w_scale.values)
+        gw_text_append(text, size, gemm->w_scale.each_row ? ", channel scales" : ", w scale");
+    if (gemm->alpha.is_set)
+        gw_text_append(text, size, ", alpha");
 }
 
 static void describe(const gw_problem *problem, char *text, size_t size)
@@ -67,8 +91,11 @@ static void describe(const gw_problem *problem, char *text, size_t size)
     const gw_gemm_problem *gemm = &problem->gemm;
     (void)snprintf(text, size, "%" PRId64 " x %" PRId64 " x %" PRId64 " %s", gemm->m, gemm->n, gemm->k,
                    gw_dtype_name(gemm->x.dtype));
+    if (gemm->w.dtype != gemm->x.dtype)
+        gw_text_append(text, size, " by %s", gw_dtype_name(gemm->w.dtype));
     if (gemm->y.dtype != gemm->x.dtype)
         gw_text_append(text, size, " to %s", gw_dtype_name(gemm->y.dtype));
+    describe_scaling(gemm, text, size);
     if (gemm->x_moments.sums)
         gw_text_append(text, size, ", normed input");
     if (gemm->bias)
@@ -104,6 +131,8 @@ static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level lev
         return "needs fp32 operands";
     if (gemm->w_layout != GW_WEIGHT_PANELS)
         return "needs weights in panels";
+    if (gw_gemm_is_scaled(gemm))
+        return "takes no scales or alpha";
     return uses_moments(gemm) ? "takes no row moments" : NULL;
 }
 
@@ -136,6 +165,11 @@ const gw_op gw_gemm_op = {"gemm", validate, describe, kernels};
 int32_t gw_gemm_moment_parts(const gw_gemm_problem *gemm, gw_tactic tactic)
 {
     return tactic.tile_n ? (int32_t)gw_ceil_div(gemm->n, tactic.tile_n) : 1;
+}
+
+bool gw_gemm_is_scaled(const gw_gemm_problem *gemm)
+{
+    return gemm->x_scale.values || gemm->w_scale.values || gemm->alpha.is_set;
 }
 
 bool gw_gemm_folds_norms(const gw_device *device, gw_dtype dtype, int64_t n, int64_t k)

@@ -60,6 +60,14 @@ gw_status gw_require_matrix(const char *name, gw_matrix matrix, int64_t width, g
 {
     GW_TRY(gw_require_present(name, matrix.data, err));
     GW_TRY(gw_require_float_type(name, matrix.dtype, err));
+    return gw_require_matrix_or_e4m3(name, matrix, width, err);
+}
+
+gw_status gw_require_matrix_or_e4m3(const char *name, gw_matrix matrix, int64_t width, gw_error *err)
+{
+    GW_TRY(gw_require_present(name, matrix.data, err));
+    if (matrix.dtype != GW_E4M3 && gw_require_float_type(name, matrix.dtype, NULL) != GW_OK)
+        return GW_FAIL(err, GW_INVALID, "the type of %s must be fp32, fp16, bf16 or e4m3", name);
     if (matrix.stride < width)
         return GW_FAIL(err, GW_INVALID, "%s has rows of %" PRId64 " elements, but a stride of %" PRId64, name, width,
                        matrix.stride);

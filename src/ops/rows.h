@@ -29,6 +29,7 @@ gw_status gw_require_size(const char *name, int64_t size, gw_error *err);
 gw_status gw_require_present(const char *name, const void *data, gw_error *err);
 gw_status gw_require_float_type(const char *name, gw_dtype dtype, gw_error *err);
 gw_status gw_require_matrix(const char *name, gw_matrix matrix, int64_t width, gw_error *err);
+gw_status gw_require_matrix_or_e4m3(const char *name, gw_matrix matrix, int64_t width, gw_error *err);
 gw_status gw_require_epsilon(const char *name, float epsilon, gw_error *err);
 gw_status gw_require_activation(gw_activation activation, gw_error *err);
 gw_status gw_require_layer_norm(const gw_norm_constants *norm, gw_error *err);

@@ -1,4 +1,5 @@
 /* Which GEMMs the Hopper kernels take, and the ways in which each can tile them. */
+#include "ops/gemm.h"
 #include "ops/sm90_estimates.h"
 #include "ops/sm90_rows.h"
 
@@ -29,6 +30,12 @@ static const char *any_declines(const gw_device *device, const gw_gemm_problem *
         return "needs fp32 operands";
     if (!fp32 && gemm->x.dtype != GW_F16 && gemm->x.dtype != GW_BF16)
         return "needs fp16 or bf16 operands";
+    if (gemm->w.dtype != gemm->x.dtype)
+        return "needs weights in the type of x";
+    if (gw_gemm_is_scaled(gemm))
+        return "takes no scales or alpha";
+    if (gemm->overlap_ratio.is_set || gemm->prefetch_ratio.is_set)
+        return "takes no overlap or prefetch ratio";
     if (gemm->w_layout != GW_WEIGHT_ROWS)
         return "needs weights in rows";
     if (gemm->m > 4000000 || gemm->n > 4000000 || gemm->k > 4000000)

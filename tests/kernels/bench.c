@@ -59,7 +59,7 @@ static gw_status launch(bench *b, int64_t turn, gw_error *err)
 {
     if (b->copies)
         b->call.problem.gemm.w.data = b->copies + turn % b->copy_count * b->copy_bytes;
-    return b->kernel->run(b->trial.stream, &b->call, err);
+    return gw_kernel_launch(b->kernel, b->trial.stream, &b->call, err);
 }
 
 static gw_status launch_all(void *context, gw_error *err)
@@ -123,7 +123,8 @@ static bool measure(bench *b, const gw_buffer *workspace, const char *label, dou
 
 void gw_bench_print_header(void)
 {
-    puts("op\tshape\tdtype\tepilogue\tkernel\ttile_m\ttile_n\tcluster\tstages\tus\testimate_us\ttflops\tchosen");
+    puts("op\tshape\tdtype\tepilogue\tkernel\ttile_m\ttile_n\tcluster\tstages\tus\testimate_"
+         "us\ttflops\tchosen\toverlap\tprefetch");
 }
 
 static void bench_tactic(bench *b, gw_candidate candidate, const gw_buffer *workspace)
@@ -143,10 +144,35 @@ static void bench_tactic(bench *b, gw_candidate candidate, const gw_buffer *work
     }
     b->harness->passed++;
     bool chosen = b->kernel == b->choice.kernel && memcmp(&tactic, &b->choice.tactic, sizeof tactic) == 0;
-    printf("%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d\t%d\t%.2f\t%.2f\t%.4g\t%s\n", b->trial.op->name, b->shape,
+    printf("%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d\t%d\t%.2f\t%.2f\t%.4g\t%s\t%g\t%g\n", b->trial.op->name, b->shape,
            gw_dtype_name(b->request->dtype), b->request->epilogue, b->kernel->name, tactic.tile_m, tactic.tile_n,
            tactic.cluster, tactic.stages, microseconds, candidate.microseconds, 1e-6 * b->operations / microseconds,
-           chosen ? "*" : "-");
+           chosen ? "*" : "-", tactic.overlap_ratio, tactic.prefetch_ratio);
+}
+
+/* Takes the first ratio of a list, and returns the rest, or NULL at its end. Without a list the ratio stays. */
+static const char *take_ratio(const char *list, float *ratio)
+{
+    if (!list)
+        return NULL;
+    char *end;
+    *ratio = strtof(list, &end);
+    if (end == list || (*end && *end != ',') || !(*ratio <= 1))
+        gw_give_up("\"%s\" is not a list of ratios of at most 1, such as -1,0,0.5", list);
+    return *end ? end + 1 : NULL;
+}
+
+static void bench_ratios(bench *b, gw_candidate candidate, const gw_buffer *workspace)
+{
+    const char *overlaps = b->request->gemm.overlap_ratios;
+    do {
+        overlaps = take_ratio(overlaps, &candidate.tactic.overlap_ratio);
+        const char *prefetches = b->request->gemm.prefetch_ratios;
+        do {
+            prefetches = take_ratio(prefetches, &candidate.tactic.prefetch_ratio);
+            bench_tactic(b, candidate, workspace);
+        } while (prefetches);
+    } while (overlaps);
 }
 
 static void bench_row(bench *b, const gw_problem *problem)
@@ -157,11 +183,11 @@ static void bench_row(bench *b, const gw_problem *problem)
         copy_weights(b, &problem->gemm);
     const gw_buffer *workspace = gw_workspace(&b->trial, b->kernel, problem);
     gw_candidate candidates[GW_MAX_TACTICS];
-    int count = gw_list_tactics(b->kernel, b->trial.stream->device, problem, candidates);
+    int count = gw_list_tactics(&b->trial, b->kernel, problem, candidates);
     int best = gw_lowest_estimate(candidates, count);
     for (int i = 0; i < count; i++)
         if (options->all_tactics || i == best)
-            bench_tactic(b, candidates[i], workspace);
+            bench_ratios(b, candidates[i], workspace);
 }
 
 /* A sweep of tactics leaves out the rows that have none, which are slow, unless one is named or chosen. */
@@ -246,6 +272,7 @@ void gw_bench_suite(gw_harness *harness, const gw_suite *suite, const gw_stream 
 {
     const gw_options *options = &harness->options;
     gw_bench_request request = {.dtype = options->dtype, .epilogue = options->epilogue ? options->epilogue : "none"};
+    request.gemm = options->gemm;
     bool on_cpu = stream->device->kind == GW_CPU;
     if (request.dtype == GW_DTYPE_AUTO)
         request.dtype = on_cpu ? GW_F32 : GW_F16;

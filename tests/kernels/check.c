@@ -81,7 +81,7 @@ static void check_call(const row_check *check, const gw_call *call, const gw_buf
 static void check_row(const row_check *check, const gw_problem *problem)
 {
     gw_candidate candidates[GW_MAX_TACTICS];
-    int count = gw_list_tactics(check->kernel, check->trial->stream->device, problem, candidates);
+    int count = gw_list_tactics(check->trial, check->kernel, problem, candidates);
     int best = gw_lowest_estimate(candidates, count);
     uint64_t turn = check->harness->options.seed + (uint64_t)(check->number + check->number / 12);
 

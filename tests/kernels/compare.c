@@ -115,9 +115,10 @@ static void check_bits(const scan *job, int64_t row, mismatches *found)
 {
     const unsigned char *got = gw_image_row(job->trial->output, row), *want = gw_image_row(job->trial->source, row);
     for (int64_t i = 0; i < job->trial->output->shape.width; i++) {
-        uint32_t got_bits, want_bits;
-        memcpy(&got_bits, got + 4 * i, 4);
-        memcpy(&want_bits, want + 4 * i, 4);
+        const int size = gw_dtype_size(job->trial->output->shape.dtype);
+        uint32_t got_bits = 0, want_bits = 0;
+        memcpy(&got_bits, got + size * i, (size_t)size);
+        memcpy(&want_bits, want + size * i, (size_t)size);
         if (got_bits != want_bits)
             record(found, row, i, got_bits, gw_exactly(want_bits));
     }

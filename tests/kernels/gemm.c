@@ -30,7 +30,17 @@ typedef struct gemm_case {
     bool about_zero;
     int live;
     gw_placement placement;
+    bool one_sign; /* of all operands, so that a short accumulator's errors add up */
 } gemm_case;
+
+typedef enum scaling { UNSCALED, TENSOR_SCALE, ROW_SCALES, SCALINGS } scaling;
+
+/* What a case's operands are stored as. */
+typedef struct operand_types {
+    gw_dtype x, w, y; /* y, unless the case asks for FP32 */
+    scaling x_scaling, w_scaling;
+    bool alpha, fast_accumulation;
+} operand_types;
 
 /* Tiles are 8 to 128 tokens by 64 to 256 columns, and steps along k are 32 or 64. */
 static const gemm_case cases[] = {
@@ -91,10 +101,28 @@ static const gemm_case cases[] = {
     {.m = 3, .n = 15, .k = 33, .epilogue = BIAS | RESIDUAL, .activation = GW_TANH},
     {.m = 67, .n = 131, .k = 259, .epilogue = BIAS | RESIDUAL, .activation = GW_GELU, .placement = GW_UNALIGNED},
     {.m = 16, .n = 64, .k = 64, .epilogue = BIAS, .placement = GW_UNALIGNED},
+    {.m = 2, .n = 15, .k = 32},
+    {.m = 3, .n = 50257, .k = 48, .epilogue = FP32_RESULT},
+
+    /* For e4m3 operands alone. */
+    {.m = 8, .n = 64, .k = 16384, .epilogue = FP32_RESULT, .one_sign = true},
+    {.m = 130, .n = 64, .k = 16384, .epilogue = FP32_RESULT, .one_sign = true},
+    {.m = 70, .n = 128, .k = 1024, .one_sign = true},
 };
 
-/* Each case comes in the three types, and then in FP32 without moments, which few FP32 kernels take. */
-enum { VARIANTS = GW_CASE_TYPES + 1 };
+/* Each case comes in the three types, and then in these forms. */
+enum {
+    FP32_WITHOUT_MOMENTS = GW_CASE_TYPES, /* which few FP32 kernels take */
+    ALL_E4M3,
+    ALL_E4M3_FAST,
+    E4M3_WEIGHTS,
+    FP32_ON_E4M3_WEIGHTS,
+    SCALED, /* with no e4m3 */
+    VARIANTS
+};
+
+/* Tensor cores may keep this many e4m3 products in their short accumulator, unless a problem allows more. */
+enum { ACCURATE_SPAN = 128 };
 
 typedef struct row_statistics {
     gw_bounded mean, scale;
@@ -132,20 +160,49 @@ static void add_residual(const gw_trial *trial, int64_t row, gw_bounded *out)
     }
 }
 
-static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
+static gw_bounded scaled(const gw_trial *trial, gw_bounded value, gw_scales scales, int64_t row)
+{
+    const float *values = gw_host_values(trial, scales.values);
+    return values ? gw_expect_product(value, gw_exactly(values[scales.each_row ? row : 0])) : value;
+}
+
+static gw_bounded expect_dot(const gw_trial *trial, const float *x, const float *w, bool one_sign)
+{
+    const gw_gemm_problem *gemm = &trial->forms[0].gemm;
+    int64_t span = gw_trial_on_cpu(trial) ? 0 : gemm->fast_accumulation ? gemm->k : ACCURATE_SPAN;
+    if (one_sign)
+        return gw_expect_any_dot(x, w, gemm->k, span);
+    return gemm->x.dtype == GW_E4M3 ? gw_expect_short_dot(x, w, gemm->k, span) : gw_expect_dot(x, w, gemm->k);
+}
+
+static void expect_row(const gw_trial *trial, int64_t row, bool one_sign, gw_bounded *out)
 {
     const gw_gemm_problem *gemm = &trial->forms[0].gemm;
     const float *x = gw_host_values(trial, gemm->x.data) + row * gemm->k, *w = gw_host_values(trial, gemm->w.data);
     const float *bias = gw_host_values(trial, gemm->bias);
     gw_bounded scale = gemm->x_moments.sums ? statistics_of(trial, gemm->x_moments, row, gemm->k).scale : gw_exactly(1);
+    scale = scaled(trial, scale, gemm->x_scale, row);
+    if (gemm->alpha.is_set)
+        scale = gw_expect_product(scale, gw_exactly(gemm->alpha.value));
     for (int64_t j = 0; j < gemm->n; j++) {
-        gw_bounded y = gw_expect_product(gw_expect_dot(x, w + j * gemm->k, gemm->k), scale);
+        gw_bounded dot = expect_dot(trial, x, w + j * gemm->k, one_sign);
+        gw_bounded y = gw_expect_product(dot, scaled(trial, scale, gemm->w_scale, j));
         if (bias)
             y = gw_expect_sum(y, gw_exactly(bias[j]));
         out[j] = gw_expect_activation(gemm->activation, y, gemm->y.dtype);
     }
     if (gemm->residual.data)
         add_residual(trial, row, out);
+}
+
+static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
+{
+    expect_row(trial, row, false, out);
+}
+
+static void reference_for_one_sign(const gw_trial *trial, int64_t row, gw_bounded *out)
+{
+    expect_row(trial, row, true, out);
 }
 
 /* Those of dead rows come out as NaN. */
@@ -203,21 +260,47 @@ static void add_packed_form(gw_trial *trial)
     trial->forms[trial->form_count++].gemm = gemm;
 }
 
+/* With its scales, an operand's values have this spread. Scaled e4m3 values use most of their type's range. */
+static gw_matrix add_operand(gw_trial *trial, gw_shape shape, int64_t live, gw_spread spread, scaling kind,
+                             gw_scales *scales)
+{
+    if (shape.dtype == GW_E4M3 && shape.placement == GW_PACKED && shape.width % 16 == 8)
+        shape.placement = GW_GAPS; /* to keep the rows as aligned as those of 16 bits */
+    if (kind != UNSCALED) {
+        float scale = shape.dtype == GW_E4M3 ? spread.radius / 150 : 0.75f;
+        gw_shape column = {kind == ROW_SCALES ? shape.rows : 1, 1, GW_F32, GW_PACKED};
+        gw_spread around = {.centre = scale, .radius = scale / 2};
+        scales->values = gw_random_input(trial, column, kind == ROW_SCALES ? live : 1, around).data;
+        scales->each_row = kind == ROW_SCALES;
+        spread.centre /= scale;
+        spread.radius /= scale;
+    }
+    return gw_random_input(trial, shape, live, spread);
+}
+
 /* The weights' size keeps the products near 1, where the activations bend. */
-static void build(gw_trial *trial, const gemm_case *spec, gw_dtype dtype, bool constant_weights)
+static void build(gw_trial *trial, const gemm_case *spec, operand_types types, bool constant_weights)
 {
     gw_gemm_problem *gemm = &trial->forms[0].gemm;
     int64_t m = spec->m, n = spec->n, k = spec->k;
-    *gemm =
-        (gw_gemm_problem){.m = m, .n = n, .k = k, .activation = spec->activation, .constant_weights = constant_weights};
+    *gemm = (gw_gemm_problem){.m = m,
+                              .n = n,
+                              .k = k,
+                              .activation = spec->activation,
+                              .constant_weights = constant_weights,
+                              .alpha = {types.alpha, -0.8f},
+                              .fast_accumulation = types.fast_accumulation};
     int64_t live = gw_input_live_rows(trial, m, spec->live, &gemm->live_rows);
     gw_trial_note_placement(trial, spec->placement);
 
     const gw_spread activations = {.radius = 1, .by_row = true}, weights = {.radius = 3 / sqrtf((float)k)};
-    gw_shape result = {m, n, spec->epilogue & FP32_RESULT ? GW_F32 : dtype, spec->placement};
-    gemm->x = gw_random_input(trial, (gw_shape){m, k, dtype, spec->placement}, live, activations);
-    gemm->w = gw_random_input(trial, (gw_shape){n, k, dtype, spec->placement}, n, weights);
-    gemm->y = gw_result(trial, result, live, reference);
+    const gw_spread positive = {.centre = 0.5f, .radius = 0.5f};
+    gw_shape result = {m, n, spec->epilogue & FP32_RESULT ? GW_F32 : types.y, spec->placement};
+    gemm->x = add_operand(trial, (gw_shape){m, k, types.x, spec->placement}, live,
+                          spec->one_sign ? positive : activations, types.x_scaling, &gemm->x_scale);
+    gemm->w = add_operand(trial, (gw_shape){n, k, types.w, spec->placement}, n, spec->one_sign ? positive : weights,
+                          types.w_scaling, &gemm->w_scale);
+    gemm->y = gw_result(trial, result, live, spec->one_sign ? reference_for_one_sign : reference);
     if (spec->epilogue & BIAS)
         gemm->bias = gw_random_vector(trial, n, (gw_spread){.radius = 1});
     if (spec->epilogue & RESIDUAL)
@@ -226,28 +309,76 @@ static void build(gw_trial *trial, const gemm_case *spec, gw_dtype dtype, bool c
     add_packed_form(trial);
 }
 
+/* The options take turns from case to case, with periods that bring about most of their combinations. */
+static operand_types types_of(int variant, int index)
+{
+    gw_dtype dtype = gw_case_type(index + variant);
+    scaling x_scaling = (index / 3 + variant) % SCALINGS, w_scaling = (index + index / 4) % SCALINGS;
+    switch (variant) {
+    case ALL_E4M3:
+    case ALL_E4M3_FAST:
+        return (operand_types){GW_E4M3, GW_E4M3, dtype, x_scaling, w_scaling, index % 2, variant == ALL_E4M3_FAST};
+    case E4M3_WEIGHTS:
+    case FP32_ON_E4M3_WEIGHTS:
+        dtype = variant == E4M3_WEIGHTS ? gw_case_type(index % 2) : GW_F32;
+        if (index % 5 != 0)
+            return (operand_types){dtype, GW_E4M3, dtype, .w_scaling = ROW_SCALES};
+        return (operand_types){dtype, GW_E4M3, dtype, x_scaling, w_scaling, .alpha = true};
+    case SCALED:
+        return (operand_types){dtype, dtype, dtype, x_scaling, w_scaling, .alpha = true};
+    default:
+        dtype = variant < GW_CASE_TYPES ? gw_case_type(variant) : GW_F32;
+        return (operand_types){.x = dtype, .w = dtype, .y = dtype};
+    }
+}
+
+static void set_ratios(gw_trial *trial, int turn)
+{
+    static const float ratios[] = {-1, 0, 0.3f, 0.5f, 1};
+    for (int form = 0; form < trial->form_count; form++) {
+        trial->forms[form].gemm.overlap_ratio = (gw_setting){true, ratios[turn % GW_COUNT(ratios)]};
+        trial->forms[form].gemm.prefetch_ratio = (gw_setting){true, ratios[turn / 2 % GW_COUNT(ratios)]};
+    }
+}
+
 static bool build_case(gw_trial *trial, int number)
 {
     int index = number / VARIANTS, variant = number % VARIANTS;
     gemm_case spec = cases[index];
-    gw_dtype dtype = variant < GW_CASE_TYPES ? gw_case_type(variant) : GW_F32;
-    if (variant == GW_CASE_TYPES) {
-        if (!(spec.epilogue & MOMENTS))
-            return false;
+    operand_types types = types_of(variant, index);
+    if ((variant == FP32_WITHOUT_MOMENTS && !(spec.epilogue & MOMENTS)) || (spec.one_sign && types.x != GW_E4M3))
+        return false;
+    if (variant == FP32_WITHOUT_MOMENTS || variant == FP32_ON_E4M3_WEIGHTS || types.x == GW_E4M3)
         spec.epilogue &= ~MOMENTS;
-    }
 
     /* On a CPU, only the vector kernels have the blocks that larger sizes would cross. */
     int64_t products = (spec.live ? spec.live : spec.m) * spec.n * spec.k;
-    bool for_vector_kernels = dtype == GW_F32 && !(spec.epilogue & MOMENTS);
+    bool for_vector_kernels = types.x == GW_F32 && !(spec.epilogue & MOMENTS);
     if (gw_trial_on_cpu(trial) && products > (for_vector_kernels ? 400e6 : 20e6))
         return false;
     /* Seven is less than any tile's height, and divides none. */
     if (products > (gw_trial_on_cpu(trial) ? 20e6 : 400e6))
         trial->sample_step = 7;
 
-    build(trial, &spec, dtype, index % 4 != 1);
+    build(trial, &spec, types, index % 4 != 1);
+    if (variant >= ALL_E4M3 && (index + variant) % 4 == 0)
+        set_ratios(trial, index / 4 + variant);
     return true;
+}
+
+static operand_types requested_types(const gw_bench_request *request)
+{
+    const gw_gemm_options *options = &request->gemm;
+    gw_dtype x = request->dtype;
+    operand_types types = {x, options->weights ? options->weights : x, x == GW_E4M3 ? GW_F16 : x,
+                           .fast_accumulation = options->fast_accumulation};
+    if (options->result)
+        types.y = options->result;
+    if (x == GW_E4M3 || options->row_scales)
+        types.x_scaling = types.w_scaling = options->row_scales ? ROW_SCALES : TENSOR_SCALE;
+    else if (types.w == GW_E4M3)
+        types.w_scaling = ROW_SCALES;
+    return types;
 }
 
 static double build_bench(gw_trial *trial, const gw_bench_request *request)
@@ -269,8 +400,9 @@ static double build_bench(gw_trial *trial, const gw_bench_request *request)
         spec.epilogue = epilogues[i].epilogue & ~(request->without_moments ? MOMENTS : 0);
         spec.activation = epilogues[i].activation;
         spec.parts = (int)gw_min(gw_ceil_div(spec.epilogue & X_MOMENTS ? spec.k : spec.n, 128), 12);
-        spec.live = (int)spec.m; /* as in a model, the kernel has a count to read */
-        build(trial, &spec, request->dtype, true);
+        if (epilogues[i].epilogue & MOMENTS)
+            spec.live = (int)spec.m; /* as in a model, the kernel has a count to read */
+        build(trial, &spec, requested_types(request), true);
         return 2 * (double)spec.m * (double)spec.n * (double)spec.k;
     }
     gw_give_up("--epilogue needs none, bias, qkv, up or down, not \"%s\"", request->epilogue);

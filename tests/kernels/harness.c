@@ -19,11 +19,10 @@ bool gw_selected(const char *wanted, const char *name)
     return !wanted || strcmp(wanted, name) == 0;
 }
 
-int gw_list_tactics(const gw_kernel *kernel, const gw_device *device, const gw_problem *problem,
+int gw_list_tactics(const gw_trial *trial, const gw_kernel *kernel, const gw_problem *problem,
                     gw_candidate out[GW_MAX_TACTICS])
 {
-    out[0] = (gw_candidate){0};
-    int count = kernel->tactics ? kernel->tactics(device, problem, out) : 1;
+    int count = gw_op_candidates(trial->op, kernel, trial->stream->device, problem, out);
     if (count < 1 || count > GW_MAX_TACTICS)
         gw_give_up("%s accepts a problem, but lists %d tactics for it", kernel->name, count);
     return count;
@@ -74,7 +73,7 @@ bool gw_run_call(gw_harness *harness, const gw_stream *stream, const gw_kernel *
     gw_error fault;
     gw_watch(harness, stream, label);
     int previous = gw_stream_enter(stream);
-    gw_status status = kernel->run(stream, call, err);
+    gw_status status = gw_kernel_launch(kernel, stream, call, err);
     gw_stream_leave(stream, previous);
     if (gw_stream_wait(stream, &fault) != GW_OK) {
         printf("FAULT %s\n  %s\n", label, fault.reason);

@@ -3,6 +3,13 @@
 
 #include "trial.h"
 
+/* What a timed GEMM has besides its shape, type and epilogue. Types that are left open follow from that of x. */
+typedef struct gw_gemm_options {
+    gw_dtype weights, result;
+    bool row_scales, fast_accumulation;
+    const char *overlap_ratios, *prefetch_ratios; /* lists to sweep; NULL: each tactic's own */
+} gw_gemm_options;
+
 typedef struct gw_options {
     const char *program;
     const char *op, *kernel, *device; /* NULL: all */
@@ -12,6 +19,7 @@ typedef struct gw_options {
     bool bench, cold;
     const char *shapes, *epilogue;
     gw_dtype dtype;
+    gw_gemm_options gemm;
 } gw_options;
 
 typedef struct gw_harness {
@@ -27,6 +35,7 @@ typedef struct gw_bench_request {
     gw_dtype dtype;
     const char *epilogue;
     bool without_moments;
+    gw_gemm_options gemm;
 } gw_bench_request;
 
 typedef struct gw_suite {
@@ -43,7 +52,7 @@ typedef struct gw_suite {
 } gw_suite;
 
 extern const gw_suite gw_gemm_suite, gw_attention_suite, gw_norm_suite, gw_embedding_suite, gw_pool_suite,
-    gw_elementwise_suite, gw_beam_attention_suite;
+    gw_elementwise_suite, gw_quantize_suite, gw_beam_attention_suite;
 
 enum { GW_MAX_TABLE_ROWS = 16 };
 
@@ -60,7 +69,7 @@ void gw_bench_print_header(void);
 bool gw_selected(const char *wanted, const char *name);
 
 /* A row's tactics, or the one way of a row that lists none. */
-int gw_list_tactics(const gw_kernel *kernel, const gw_device *device, const gw_problem *problem,
+int gw_list_tactics(const gw_trial *trial, const gw_kernel *kernel, const gw_problem *problem,
                     gw_candidate out[GW_MAX_TACTICS]);
 int gw_lowest_estimate(const gw_candidate *candidates, int count);
 

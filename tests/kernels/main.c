@@ -9,7 +9,9 @@
 static const char usage[] =
     "usage: check_kernels [--op OP] [--kernel NAME] [--device DEVICE] [--seed N] [--case N] [--all-tactics]\n"
     "       check_kernels --bench [--op gemm|attention] [--kernel NAME] [--device DEVICE] [--shape SHAPE,...]\n"
-    "                     [--dtype fp16|bf16|fp32] [--epilogue none|bias|qkv|up|down] [--all-tactics] [--cold]\n"
+    "                     [--dtype TYPE] [--epilogue none|bias|qkv|up|down] [--all-tactics] [--cold]\n"
+    "                     [--weights e4m3] [--result TYPE] [--row-scales] [--fast] [--overlap R,...] [--prefetch "
+    "R,...]\n"
     "\n"
     "A check runs on the CPU and on the first GPU. Each case tries every tile and cluster that a row lists, at one\n"
     "depth of stages; --all-tactics tries every depth.\n"
@@ -19,11 +21,16 @@ static const char usage[] =
     "  --all-tactics  every tactic, of the rows that list tactics\n"
     "  --epilogue     qkv: bias and x_moments; up: those and GELU; down: bias, a residual with moments, and\n"
     "                 y_moments. A row that declines moments is timed without them.\n"
-    "  --cold         rotate through 250 MB of copies of a GEMM's weights, so that none is in a cache\n";
+    "  --cold         rotate through 250 MB of copies of a GEMM's weights, so that none is in a cache\n"
+    "  --dtype        fp16, bf16 or fp32; or for a GEMM e4m3, with a scale for each operand and fp16 results\n"
+    "  --weights      e4m3 weights with channel scales, for x of another type\n"
+    "  --row-scales   for e4m3 operands, a scale for each token and channel; for quantize, each row\n"
+    "  --fast         fast accumulation\n"
+    "  --overlap, --prefetch  time each tactic with each of these ratios instead of its own\n";
 
-static const gw_suite *const suites[] = {&gw_gemm_suite,          &gw_attention_suite, &gw_norm_suite,
-                                         &gw_embedding_suite,     &gw_pool_suite,      &gw_elementwise_suite,
-                                         &gw_beam_attention_suite};
+static const gw_suite *const suites[] = {&gw_gemm_suite,      &gw_attention_suite,     &gw_norm_suite,
+                                         &gw_embedding_suite, &gw_pool_suite,          &gw_elementwise_suite,
+                                         &gw_quantize_suite,  &gw_beam_attention_suite};
 
 typedef struct device_list {
     gw_device devices[2];
@@ -39,12 +46,14 @@ static int parse_number(const char *flag, const char *text)
     return (int)number;
 }
 
-static gw_dtype parse_dtype(const char *text)
+static gw_dtype parse_dtype(const char *flag, const char *text)
 {
+    if (strcmp(text, gw_dtype_name(GW_E4M3)) == 0)
+        return GW_E4M3;
     for (int i = 0; i < GW_CASE_TYPES; i++)
         if (strcmp(text, gw_dtype_name(gw_case_type(i))) == 0)
             return gw_case_type(i);
-    gw_give_up("--dtype needs fp16, bf16 or fp32, not \"%s\"", text);
+    gw_give_up("%s needs fp16, bf16, fp32 or e4m3, not \"%s\"", flag, text);
 }
 
 static void apply_flag(gw_options *options, int flag, const char *value)
@@ -75,13 +84,31 @@ static void apply_flag(gw_options *options, int flag, const char *value)
         options->shapes = value;
         break;
     case 't':
-        options->dtype = parse_dtype(value);
+        options->dtype = parse_dtype("--dtype", value);
         break;
     case 'e':
         options->epilogue = value;
         break;
     case 'C':
         options->cold = true;
+        break;
+    case 'w':
+        options->gemm.weights = parse_dtype("--weights", value);
+        break;
+    case 'y':
+        options->gemm.result = parse_dtype("--result", value);
+        break;
+    case 'r':
+        options->gemm.row_scales = true;
+        break;
+    case 'f':
+        options->gemm.fast_accumulation = true;
+        break;
+    case 'O':
+        options->gemm.overlap_ratios = value;
+        break;
+    case 'P':
+        options->gemm.prefetch_ratios = value;
         break;
     default:
         fputs(usage, flag == 'h' ? stdout : stderr);
@@ -103,6 +130,12 @@ static gw_options parse_options(int argc, char **argv)
         {"dtype", required_argument, NULL, 't'},
         {"epilogue", required_argument, NULL, 'e'},
         {"cold", no_argument, NULL, 'C'},
+        {"weights", required_argument, NULL, 'w'},
+        {"result", required_argument, NULL, 'y'},
+        {"row-scales", no_argument, NULL, 'r'},
+        {"fast", no_argument, NULL, 'f'},
+        {"overlap", required_argument, NULL, 'O'},
+        {"prefetch", required_argument, NULL, 'P'},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
@@ -112,14 +145,17 @@ static gw_options parse_options(int argc, char **argv)
 
     if (optind < argc)
         gw_give_up("unexpected argument \"%s\"", argv[optind]);
-    if (!options.bench && (options.shapes || options.dtype || options.epilogue || options.cold))
-        gw_give_up("--shape, --dtype, --epilogue and --cold need --bench");
+    const gw_gemm_options *gemm = &options.gemm;
+    bool for_gemm = options.epilogue || options.cold || options.dtype == GW_E4M3 || gemm->weights || gemm->result ||
+                    gemm->fast_accumulation || gemm->overlap_ratios || gemm->prefetch_ratios;
+    if (!options.bench && (options.shapes || options.dtype || gemm->row_scales || for_gemm))
+        gw_give_up("--shape, --dtype and a GEMM's options need --bench");
     if (options.bench && options.only_case >= 0)
         gw_give_up("--case does not go with --bench");
     if ((options.shapes || options.only_case >= 0) && !options.op)
         gw_give_up("--shape and --case need --op");
-    if ((options.epilogue || options.cold) && !(options.op && strcmp(options.op, gw_gemm_op.name) == 0))
-        gw_give_up("--epilogue and --cold need --op gemm");
+    if (for_gemm && !(options.op && strcmp(options.op, gw_gemm_op.name) == 0))
+        gw_give_up("a GEMM's options need --op gemm");
     return options;
 }
 

@@ -13,18 +13,53 @@ double gw_underflow(gw_dtype dtype)
     return dtype == GW_F16 ? 0x1p-25 : 0x1p-126;
 }
 
+typedef struct product_sums {
+    double sum, magnitudes, squares;
+} product_sums;
+
+static product_sums sums_of_products(const float *a, const float *b, int64_t count)
+{
+    product_sums of = {0};
+    for (int64_t i = 0; i < count; i++) {
+        double product = (double)a[i] * b[i];
+        of.sum += product;
+        of.magnitudes += fabs(product);
+        of.squares += product * product;
+    }
+    return of;
+}
+
 /* Each addition loses at most a step of the sum so far. With random signs, Hoeffding's inequality keeps such a sum
  * within 6 times the root of the products' squares, but for a chance of 3e-8; the sum of their magnitudes would be a
  * bound too loose to tell FP32 from TF32. 16 more steps cover products that are assembled from three TF32 ones. */
+static double fp32_error(product_sums of, int64_t count)
+{
+    return (double)(count + 16) * GW_FP32_STEP * 6 * sqrt(of.squares);
+}
+
 gw_bounded gw_expect_dot(const float *a, const float *b, int64_t count)
 {
-    double sum = 0, squares = 0;
-    for (int64_t i = 0; i < count; i++) {
-        double product = (double)a[i] * b[i];
-        sum += product;
-        squares += product * product;
-    }
-    return (gw_bounded){sum, (double)(count + 16) * GW_FP32_STEP * 6 * sqrt(squares)};
+    product_sums of = sums_of_products(a, b, count);
+    return (gw_bounded){of.sum, fp32_error(of, count)};
+}
+
+/* Hopper adds 32 e4m3 products to a sum at a time. It cuts each of them, and the result, toward zero, 13 bits below
+ * the leading bit of the largest. */
+static const double short_step = 0x1p-13;
+
+/* The cuts of the results may all point one way. Those of the products have random signs, and so grow as a root. */
+gw_bounded gw_expect_short_dot(const float *a, const float *b, int64_t count, int64_t span)
+{
+    product_sums of = sums_of_products(a, b, count);
+    double cuts = (double)gw_ceil_div(gw_min(span, count), 32) + sqrt((double)gw_min(span, count));
+    return (gw_bounded){of.sum, fp32_error(of, count) + cuts * short_step * 6 * sqrt(of.squares)};
+}
+
+gw_bounded gw_expect_any_dot(const float *a, const float *b, int64_t count, int64_t span)
+{
+    product_sums of = sums_of_products(a, b, count);
+    double cuts = 34 * (double)gw_ceil_div(gw_min(span, count), 32);
+    return (gw_bounded){of.sum, (cuts * short_step + (double)count * GW_FP32_STEP) * of.magnitudes};
 }
 
 /* The step is of the terms and not of their sum, so that a kernel may add a longer chain in any order. */

@@ -10,7 +10,8 @@
 
 enum { GUARD_BYTES = 4096 };
 
-/* Both are NaN in every type. They differ, so that a NaN copied from an input's guard to an output's shows. */
+/* Both are NaN in every type, but for every other byte of the poison in e4m3. They differ, so that a NaN copied from an
+ * input's guard to an output's shows. */
 enum { INPUT_FILLER = 0xffff, POISON = 0xffa5 };
 
 void gw_give_up(const char *format, ...)
@@ -135,8 +136,9 @@ static void *device_alloc(const gw_trial *trial, size_t bytes)
 
 static gw_buffer *new_buffer(gw_trial *trial, gw_shape shape, uint16_t filler)
 {
+    const int64_t unit = shape.dtype == GW_E4M3 ? 16 : 8;
     const int64_t strides[] = {[GW_PACKED] = shape.width,
-                               [GW_GAPS] = gw_round_up(shape.width, 8) + 24,
+                               [GW_GAPS] = gw_round_up(shape.width, unit) + 3 * unit,
                                [GW_UNALIGNED] = (shape.width + 2) | 1};
     if (trial->buffer_count == GW_MAX_BUFFERS)
         gw_give_up("a trial has more than %d buffers", GW_MAX_BUFFERS);
@@ -146,7 +148,7 @@ static gw_buffer *new_buffer(gw_trial *trial, gw_shape shape, uint16_t filler)
 
     buffer->shape = shape;
     buffer->start = GUARD_BYTES + (shape.placement == GW_UNALIGNED ? element : 0);
-    buffer->bytes = buffer->start + (size_t)(shape.rows * stride) * element + GUARD_BYTES;
+    buffer->bytes = (buffer->start + (size_t)(shape.rows * stride) * element + GUARD_BYTES + 1) / 2 * 2;
     buffer->block = device_alloc(trial, buffer->bytes);
     buffer->matrix = (gw_matrix){buffer->block + buffer->start, stride, shape.dtype};
 
@@ -252,11 +254,11 @@ void gw_poison(const gw_trial *trial, const gw_buffer *output)
     gw_trial_copy(trial, output->block, output->poison, output->bytes);
 }
 
-static bool is_poison(const void *from, const void *to)
+static bool is_poison(const unsigned char *from, const unsigned char *to)
 {
     unsigned differences = 0;
-    for (const uint16_t *half = from; half < (const uint16_t *)to; half++)
-        differences |= *half ^ (unsigned)POISON;
+    for (; from < to; from++)
+        differences |= *from ^ ((uintptr_t)from % 2 ? (unsigned)POISON >> 8 : POISON & 0xffU);
     return differences == 0;
 }
 

@@ -32,9 +32,14 @@ static void gemm_operands(void **state)
     assert_refused(gw_gemm_op, sound, p.gemm.x.data = NULL, "x is missing");
     assert_refused(gw_gemm_op, sound, p.gemm.w.stride = 31, "w has rows of 32 elements, but a stride of 31");
     assert_refused(gw_gemm_op, sound, p.gemm.y.stride = 32, "y has rows of 64 elements");
-    assert_refused(gw_gemm_op, sound, p.gemm.x.dtype = GW_DTYPE_AUTO, "the type of x must be fp32, fp16 or bf16");
+    assert_refused(gw_gemm_op, sound, p.gemm.x.dtype = GW_DTYPE_AUTO, "the type of x must be fp32, fp16, bf16 or e4m3");
     assert_refused(gw_gemm_op, sound, p.gemm.w.dtype = GW_BF16, "x is fp16 and w is bf16");
     assert_refused(gw_gemm_op, sound, p.gemm.y.dtype = GW_BF16, "y is bf16, but must be fp32 or have the type of x");
+    assert_refused(gw_gemm_op, sound, p.gemm.x.dtype = GW_E4M3, "x is e4m3 and w is fp16");
+    assert_refused(gw_gemm_op, sound, p.gemm.y.dtype = GW_E4M3, "the type of y must be fp32, fp16 or bf16");
+    assert_refused(gw_gemm_op, sound, p.gemm.alpha = ((gw_setting){true, NAN}), "alpha is nan");
+    assert_refused(gw_gemm_op, sound, p.gemm.overlap_ratio = ((gw_setting){true, 1.5f}), "overlap_ratio is 1.5");
+    assert_refused(gw_gemm_op, sound, p.gemm.prefetch_ratio = ((gw_setting){true, NAN}), "prefetch_ratio is nan");
     assert_refused(gw_gemm_op, sound, p.gemm.w_layout = GW_WEIGHT_PANELS, "panels hold fp32");
     assert_refused(gw_gemm_op, sound, p.gemm.w_layout += 2, "weight layout 2 is unknown");
 }
@@ -123,8 +128,8 @@ static void descriptions(void **state)
     expect_description(&gw_elementwise_op, elementwise_of(GW_F16), "8 x 384 fp16 to fp32");
 
     char text[64];
-    gw_tactic_describe((gw_tactic){128, 192, 2, 4}, text, sizeof text);
-    assert_string_equal(text, "tile 128 x 192, cluster 2, 4 stages");
+    gw_tactic_describe((gw_tactic){128, 192, 2, 4, 0.5f, -1}, text, sizeof text);
+    assert_string_equal(text, "tile 128 x 192, cluster 2, 4 stages, overlap 0.5");
     gw_tactic_describe((gw_tactic){0}, text, sizeof text);
     assert_string_equal(text, "");
 }

@@ -49,9 +49,17 @@ static float residual_at(const gw_gemm_problem *gemm, int64_t row, int64_t colum
     return (residual - statistics.mean) * statistics.inverse_deviation * gemm->residual_gain[column];
 }
 
+static float scale_at(gw_scales scales, int64_t row)
+{
+    return scales.values ? scales.values[scales.each_row ? row : 0] : 1;
+}
+
 static float output_at(const gw_gemm_problem *gemm, int64_t row, int64_t column, float product)
 {
-    float y = product * statistics_of(gemm->x_moments, gemm->m, row, gemm->k).inverse_deviation;
+    float y = product * scale_at(gemm->w_scale, column) * scale_at(gemm->x_scale, row);
+    if (gemm->alpha.is_set)
+        y *= gemm->alpha.value;
+    y *= statistics_of(gemm->x_moments, gemm->m, row, gemm->k).inverse_deviation;
     if (gemm->bias)
         y += gemm->bias[column];
     y = gw_activation_apply(gemm->activation, y);

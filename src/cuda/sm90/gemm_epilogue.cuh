@@ -1,8 +1,7 @@
 /* What the Hopper GEMMs share besides their products: activations, row statistics and stores. */
 #pragma once
 
-#include "cuda/access.cuh"
-#include "cuda/numbers.cuh"
+#include "cuda/gemm_parts.cuh"
 #include "problem/activation.h"
 
 /* For 16-bit results every activation takes one of two cheap forms, so a kernel holds only two copies of the code. */
@@ -132,20 +131,6 @@ __device__ __forceinline__ float2 constants_of_column(const gw_gemm_problem &gem
     bool inside = column < gemm.n;
     return {inside && gemm.bias ? gemm.bias[column] : 0.0F,
             inside && gemm.residual_moments.sums ? gemm.residual_gain[column] : 1.0F};
-}
-
-/* An operand's scale for one of its `rows`, or for the last if this one is past them. */
-__device__ __forceinline__ float scale_at(gw_scales scales, int row, int64_t rows)
-{
-    const float *from = scales.values + (scales.each_row ? min(row, static_cast<int>(rows) - 1) : 0);
-    uint32_t bits = load_if(scales.values != nullptr, reinterpret_cast<const uint32_t *>(from));
-    return scales.values ? __uint_as_float(bits) : 1.0F;
-}
-
-/* The part of a product's factor that is as constant as the weights. */
-__device__ __forceinline__ float scale_of_column(const gw_gemm_problem &gemm, int column)
-{
-    return scale_at(gemm.w_scale, column, gemm.n) * (gemm.alpha.is_set ? gemm.alpha.value : 1.0F);
 }
 
 /* Two neighbouring results, of which the first is inside y. FP32 results may have an odd width. */
