@@ -3,7 +3,7 @@
 #include <string.h>
 
 #ifdef __x86_64__
-#include <immintrin.h>
+#include "base/e4m3_x86.h"
 #endif
 
 const char *gw_dtype_name(gw_dtype dtype)
@@ -123,7 +123,7 @@ static void store_half(void *stored, size_t index, uint16_t half)
 }
 
 #ifdef __x86_64__
-/* Both convert whole groups of eight, and return how many elements that was. */
+/* These convert whole vectors, and return how many elements that was. */
 __attribute__((target("f16c"))) static size_t widen_with_f16c(float *out, const char *stored, size_t count)
 {
     size_t i = 0;
@@ -138,6 +138,36 @@ __attribute__((target("f16c"))) static size_t narrow_with_f16c(char *stored, con
     for (; i + 8 <= count; i += 8) {
         __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT);
         _mm_storeu_si128((__m128i_u *)(stored + 2 * i), halves);
+    }
+    return i;
+}
+
+__attribute__((target("avx2,f16c"))) static size_t widen_e4m3_with_avx2(float *out, const char *stored, size_t count)
+{
+    size_t i = 0;
+    for (; i + 16 <= count; i += 16) {
+        const __m256i halves = gw_e4m3_as_halves(_mm_loadu_si128((const __m128i_u *)(stored + i)));
+        _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm256_castsi256_si128(halves)) * GW_E4M3_HALF_FACTOR);
+        _mm256_storeu_ps(out + i + 8, _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1)) * GW_E4M3_HALF_FACTOR);
+    }
+    return i;
+}
+
+/* narrow_e4m3(), with each branch as a choice between lanes. */
+__attribute__((target("avx2"))) static size_t narrow_e4m3_with_avx2(char *stored, const float *in, size_t count)
+{
+    typedef int32_t words __attribute__((vector_size(32)));
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        const words bits = (words)_mm256_loadu_ps(in + i), is_nan = (bits & 0x7fffffff) > F32_INFINITY;
+        const words magnitude = (words)_mm256_min_ps((__m256)(bits & 0x7fffffff), _mm256_set1_ps(GW_E4M3_MAX));
+        const words normal = (magnitude - E4M3_REBIAS + 0x7ffff + (magnitude >> 20 & 1)) >> 20;
+        const words subnormal = (words)((__m256)magnitude + 0x1p14f) - (int32_t)bits_of(0x1p14f);
+        const words is_normal = magnitude >= E4M3_LEAST_NORMAL;
+        const words number = (bits >> 24 & 0x80) | (normal & is_normal) | (subnormal & ~is_normal);
+        const __m256i bytes = (__m256i)((number & ~is_nan) | (E4M3_NAN & is_nan));
+        const __m128i pairs = _mm_packs_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1));
+        _mm_storel_epi64((__m128i_u *)(stored + i), _mm_packus_epi16(pairs, pairs));
     }
     return i;
 }
@@ -157,6 +187,10 @@ void gw_widen(float *out, const void *stored, gw_dtype dtype, size_t count)
         for (; i < count; i++)
             out[i] = widen_bf16(load_half(stored, i));
     } else if (dtype == GW_E4M3) {
+#ifdef __x86_64__
+        if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c"))
+            i = widen_e4m3_with_avx2(out, stored, count);
+#endif
         for (; i < count; i++)
             out[i] = widen_e4m3(((const uint8_t *)stored)[i]);
     } else if (count > 0) {
@@ -178,9 +212,44 @@ void gw_narrow(void *stored, gw_dtype dtype, const float *in, size_t count)
         for (; i < count; i++)
             store_half(stored, i, narrow_bf16(in[i]));
     } else if (dtype == GW_E4M3) {
+#ifdef __x86_64__
+        if (__builtin_cpu_supports("avx2"))
+            i = narrow_e4m3_with_avx2(stored, in, count);
+#endif
         for (; i < count; i++)
             ((uint8_t *)stored)[i] = narrow_e4m3(in[i]);
     } else if (count > 0) {
         memmove(stored, in, count * sizeof *in);
     }
+}
+
+static const void *scale_address(gw_stored_scales scales, int64_t row, int64_t column)
+{
+    const int64_t index = row * scales.row_stride + column * scales.column_stride;
+    return scales.data ? (const char *)scales.data + index * gw_dtype_size(scales.dtype) : NULL;
+}
+
+gw_tensor gw_tensor_rows(const gw_tensor *tensor, int64_t first, int64_t count)
+{
+    gw_tensor rows = *tensor;
+    rows.data = (const char *)tensor->data + first * tensor->columns * gw_dtype_size(tensor->dtype);
+    rows.rows = count;
+    rows.scales.data = scale_address(tensor->scales, first, 0);
+    return rows;
+}
+
+float gw_tensor_scale(const gw_tensor *tensor, int64_t row, int64_t column)
+{
+    float scale = 1;
+    if (tensor->scales.data)
+        gw_widen(&scale, scale_address(tensor->scales, row, column), tensor->scales.dtype, 1);
+    return scale;
+}
+
+float gw_tensor_value(const gw_tensor *tensor, int64_t row, int64_t column)
+{
+    const int64_t index = tensor->transposed ? column * tensor->rows + row : row * tensor->columns + column;
+    float value;
+    gw_widen(&value, (const char *)tensor->data + index * gw_dtype_size(tensor->dtype), tensor->dtype, 1);
+    return value * gw_tensor_scale(tensor, row, column);
 }

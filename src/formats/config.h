@@ -23,6 +23,9 @@ gw_status gw_config_refuse(const json_object *object, const char *const *keys, g
 /* Fails with GW_UNSUPPORTED if the member is present and is not this string. */
 gw_status gw_config_expect(const json_object *object, const char *key, const char *only_value, gw_error *err);
 
+/* Fails with GW_UNSUPPORTED if "quantization_config" describes more than FP8 weights with their scales. */
+gw_status gw_config_check_quantization(const json_object *config, gw_error *err);
+
 /* What tokenizer_config.json says about the way that transformers calls the tokenizer. */
 typedef struct gw_tokenizer_usage {
     int32_t max_tokens;  /* INT32_MAX: no limit */

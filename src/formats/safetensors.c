@@ -6,11 +6,13 @@
 #include "formats/json.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { SIZE_FIELD_BYTES = 8, MAX_HEADER_BYTES = 100000000, MAX_SHARDS = 1024, SHAPE_TEXT_BYTES = 24 * GW_MAX_RANK };
+enum { COMPANION_NAME_BYTES = 512 };
 
 #define WHOLE_FILE "model.safetensors"
 #define INDEX_FILE "model.safetensors.index.json"
@@ -39,6 +41,8 @@ static gw_dtype dtype_named(const char *name)
         return GW_F32;
     if (strcmp(name, "F16") == 0)
         return GW_F16;
+    if (strcmp(name, "F8_E4M3") == 0)
+        return GW_E4M3;
     return strcmp(name, "BF16") == 0 ? GW_BF16 : GW_DTYPE_AUTO;
 }
 
@@ -337,17 +341,23 @@ static const char *shape_text(const gw_shape *shape, char text[SHAPE_TEXT_BYTES]
     return text;
 }
 
-gw_status gw_checkpoint_get(const gw_checkpoint *checkpoint, const char *name, const gw_shape *shape, gw_tensor *out,
-                            gw_error *err)
+static int64_t element_count(const entry *tensor)
+{
+    return (tensor->end - tensor->begin) / gw_dtype_size(tensor->dtype);
+}
+
+static gw_status view_tensor(const gw_checkpoint *checkpoint, const char *name, const gw_shape *shape, bool takes_e4m3,
+                             gw_tensor *out, gw_error *err)
 {
     const entry *tensor = find(checkpoint, name);
     if (!tensor)
         return GW_FAIL(err, GW_BAD_FILE,
                        "%s: tensor \"%s\" is missing; check that the weights are whole, and belong with config.json",
                        checkpoint->path.text, name);
-    if (tensor->dtype == GW_DTYPE_AUTO)
-        return GW_FAIL(err, GW_UNSUPPORTED, "%s: tensor \"%s\" is %s; save the model in F32, F16 or BF16", tensor->path,
-                       name, tensor->type_name);
+    if (tensor->dtype == GW_DTYPE_AUTO || (tensor->dtype == GW_E4M3 && !takes_e4m3))
+        return GW_FAIL(err, GW_UNSUPPORTED, "%s: tensor \"%s\" is %s; save %s in F32, F16 or BF16%s", tensor->path,
+                       name, tensor->type_name, takes_e4m3 ? "the model" : "it",
+                       takes_e4m3 ? ", or in F8_E4M3 with scales" : "");
     if (tensor->shape.rank != shape->rank ||
         memcmp(tensor->shape.sizes, shape->sizes, (size_t)shape->rank * sizeof shape->sizes[0]) != 0) {
         char found[SHAPE_TEXT_BYTES];
@@ -357,7 +367,7 @@ gw_status gw_checkpoint_get(const gw_checkpoint *checkpoint, const char *name, c
                        "one model",
                        tensor->path, name, shape_text(&tensor->shape, found), shape_text(shape, needed));
     }
-    int64_t elements = (tensor->end - tensor->begin) / gw_dtype_size(tensor->dtype);
+    int64_t elements = element_count(tensor);
     int64_t columns = shape->rank ? shape->sizes[shape->rank - 1] : 1;
     *out = (gw_tensor){.data = tensor->data,
                        .rows = columns ? elements / columns : 0,
@@ -367,13 +377,105 @@ gw_status gw_checkpoint_get(const gw_checkpoint *checkpoint, const char *name, c
     return GW_OK;
 }
 
+gw_status gw_checkpoint_get(const gw_checkpoint *checkpoint, const char *name, const gw_shape *shape, gw_tensor *out,
+                            gw_error *err)
+{
+    return view_tensor(checkpoint, name, shape, false, out, err);
+}
+
+static const entry *find_companion(const gw_checkpoint *checkpoint, const char *name, const char *suffix)
+{
+    char whole[COMPANION_NAME_BYTES];
+    (void)snprintf(whole, sizeof whole, "%s%s", name, suffix);
+    return find(checkpoint, whole);
+}
+
+static bool has_shape(const entry *tensor, int64_t rows, int64_t columns)
+{
+    return tensor->shape.rank == 2 && tensor->shape.sizes[0] == rows && tensor->shape.sizes[1] == columns;
+}
+
+/* Scales of two dimensions broadcast over the matrix as it is stored. A list has one for each output channel. */
+static gw_status attach_scales(gw_tensor *matrix, const entry *scales, gw_error *err)
+{
+    const bool flipped = matrix->transposed;
+    const int64_t count = element_count(scales), rows = matrix->rows, columns = matrix->columns;
+    matrix->scales = (gw_stored_scales){.data = scales->data, .dtype = scales->dtype};
+    if (count == 1)
+        return GW_OK;
+    matrix->scales.row_stride =
+        (scales->shape.rank == 1 && count == rows) || has_shape(scales, flipped ? 1 : rows, flipped ? rows : 1);
+    matrix->scales.column_stride = has_shape(scales, flipped ? columns : 1, flipped ? 1 : columns);
+    if (count > 1 && (matrix->scales.row_stride || matrix->scales.column_stride))
+        return GW_OK;
+    char found[SHAPE_TEXT_BYTES];
+    return GW_FAIL(err, GW_UNSUPPORTED,
+                   "%s: tensor \"%s\" has shape [%s]; Godwit takes one scale, or one for each of the %" PRId64
+                   " output channels, and no block or group scales",
+                   scales->path, scales->name, shape_text(&scales->shape, found), rows);
+}
+
+static gw_status require_finite(const entry *scales, gw_error *err)
+{
+    for (int64_t i = 0; i < element_count(scales); i++) {
+        float scale;
+        gw_widen(&scale, scales->data + i * gw_dtype_size(scales->dtype), scales->dtype, 1);
+        if (!isfinite(scale))
+            return GW_FAIL(err, GW_BAD_FILE, "%s: tensor \"%s\" holds %g, and a scale must be finite", scales->path,
+                           scales->name, scale);
+    }
+    return GW_OK;
+}
+
+static gw_status require_no_zero_point(const entry *zero_point, gw_error *err)
+{
+    for (int64_t i = 0; zero_point && i < zero_point->end - zero_point->begin; i++)
+        if (zero_point->data[i] != 0)
+            return GW_FAIL(err, GW_UNSUPPORTED, "%s: tensor \"%s\" is not zero, and Godwit takes only symmetric FP8",
+                           zero_point->path, zero_point->name);
+    return GW_OK;
+}
+
+gw_status gw_checkpoint_get_matrix(const gw_checkpoint *checkpoint, const char *name, int64_t rows, int64_t columns,
+                                   bool transposed, gw_tensor *out, gw_error *err)
+{
+    const gw_shape shape = {.rank = 2, .sizes = {transposed ? columns : rows, transposed ? rows : columns}};
+    GW_TRY(view_tensor(checkpoint, name, &shape, true, out, err));
+    out->rows = rows;
+    out->columns = columns;
+    out->transposed = transposed;
+    if (out->dtype != GW_E4M3)
+        return GW_OK;
+
+    /* Despite its name, the second multiplies too: it is the inverse of the scale that the values were stored at. */
+    const entry *scales = find_companion(checkpoint, name, "_scale");
+    if (!scales)
+        scales = find_companion(checkpoint, name, "_scale_inv");
+    if (!scales)
+        return GW_FAIL(err, GW_BAD_FILE, "%s: tensor \"%s\" is F8_E4M3, but has no \"%s_scale\" or \"..._scale_inv\"",
+                       checkpoint->path.text, name, name);
+    gw_tensor checked;
+    GW_TRY(gw_checkpoint_get(checkpoint, scales->name, &scales->shape, &checked, err));
+    GW_TRY(attach_scales(out, scales, err));
+    GW_TRY(require_finite(scales, err));
+    return require_no_zero_point(find_companion(checkpoint, name, "_zero_point"), err);
+}
+
+bool gw_checkpoint_has_e4m3(const gw_checkpoint *checkpoint)
+{
+    for (size_t i = 0; i < checkpoint->entry_count; i++)
+        if (checkpoint->entries[i].dtype == GW_E4M3)
+            return true;
+    return false;
+}
+
 gw_dtype gw_checkpoint_dtype(const gw_checkpoint *checkpoint)
 {
     gw_dtype dtype = GW_F32;
     int64_t largest = 0;
     for (size_t i = 0; i < checkpoint->entry_count; i++) {
         const entry *tensor = &checkpoint->entries[i];
-        if (tensor->dtype != GW_DTYPE_AUTO && tensor->end - tensor->begin > largest) {
+        if (tensor->dtype != GW_DTYPE_AUTO && tensor->dtype != GW_E4M3 && tensor->end - tensor->begin > largest) {
             largest = tensor->end - tensor->begin;
             dtype = tensor->dtype;
         }

@@ -24,5 +24,12 @@ bool gw_checkpoint_has(const gw_checkpoint *checkpoint, const char *name);
 gw_status gw_checkpoint_get(const gw_checkpoint *checkpoint, const char *name, const gw_shape *shape, gw_tensor *out,
                             gw_error *err);
 
+/* As gw_checkpoint_get() for a matrix that may also be F8_E4M3, with the scales that are stored under its name followed
+ * by "_scale" or "_scale_inv". A `transposed` one is stored as [columns, rows]. */
+gw_status gw_checkpoint_get_matrix(const gw_checkpoint *checkpoint, const char *name, int64_t rows, int64_t columns,
+                                   bool transposed, gw_tensor *out, gw_error *err);
+
+bool gw_checkpoint_has_e4m3(const gw_checkpoint *checkpoint);
+
 /* The type of the largest F32, F16 or BF16 tensor. */
 gw_dtype gw_checkpoint_dtype(const gw_checkpoint *checkpoint);

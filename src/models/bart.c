@@ -74,11 +74,8 @@ static embeddings read_embeddings(gw_weight_reader *r, const gw_architecture *mo
     embeddings w = {.words = gw_read_tied(r, "embed_tokens", false, shared)};
     w.positions = gw_read_matrix(r, "embed_positions", model->positions + UNUSED_POSITIONS, model->width);
     w.norm = gw_read_norm(r, "layernorm_embedding", model->width, model->norm_epsilon);
-    if (r->status == GW_OK) {
-        const gw_matrix stored = {(void *)w.positions.data, model->width, w.positions.dtype};
-        w.positions.data = gw_matrix_at(stored, UNUSED_POSITIONS, 0);
-        w.positions.rows = model->positions;
-    }
+    if (r->status == GW_OK)
+        w.positions = gw_tensor_rows(&w.positions, UNUSED_POSITIONS, model->positions);
     return w;
 }
 

@@ -151,10 +151,11 @@ static gw_status read_class_name(const json_object *config, gw_architecture *out
 
 static gw_status read_config(json_object *config, void *context, gw_error *err)
 {
-    static const char *const unsupported[] = {"quantization_config", "pruned_heads", "transformers_weights", NULL};
+    static const char *const unsupported[] = {"pruned_heads", "transformers_weights", NULL};
     gw_architecture *out = context;
     GW_TRY(find_family(config, &out->family, err));
     GW_TRY(gw_config_refuse(config, unsupported, err));
+    GW_TRY(gw_config_check_quantization(config, err));
     GW_TRY(read_class_name(config, out, err));
     GW_TRY(read_labels(config, out, err));
     return out->family->configure(config, out, err);

@@ -68,12 +68,11 @@ static int32_t bucket_of(const gw_architecture *model, bool causal, int32_t key_
 static gw_tensor relative_bias(gw_graph *g, const gw_architecture *model, const gw_tensor *table, bool causal)
 {
     const int32_t reach = model->t5.max_distance;
-    const gw_matrix stored = {(void *)table->data, table->columns, table->dtype};
     gw_tensor bias;
     float *next = gw_graph_tensor(g, model->heads, 2 * (int64_t)reach + 1, &bias);
     for (int32_t head = 0; next && head < model->heads; head++)
         for (int32_t distance = -reach; distance <= reach; distance++)
-            gw_widen(next++, gw_matrix_at(stored, bucket_of(model, causal, distance), head), table->dtype, 1);
+            *next++ = gw_tensor_value(table, bucket_of(model, causal, distance), head);
     return bias;
 }
 

@@ -49,9 +49,21 @@ bool gw_weights_have(const gw_weight_reader *reader, const char *layer)
     return has_part(reader, layer, "weight");
 }
 
+static gw_tensor read_weight(gw_weight_reader *reader, const char *layer, int64_t rows, int64_t columns,
+                             bool transposed)
+{
+    gw_tensor tensor = {0};
+    tensor_name name = name_of(reader, layer, "weight");
+    if (reader->status == GW_OK)
+        reader->status =
+            gw_checkpoint_get_matrix(reader->checkpoint, name.text, rows, columns, transposed, &tensor, reader->err);
+    reader->parameters += tensor.rows * tensor.columns;
+    return tensor;
+}
+
 gw_tensor gw_read_matrix(gw_weight_reader *reader, const char *layer, int64_t rows, int64_t columns)
 {
-    return read_part(reader, layer, "weight", (gw_shape){.rank = 2, .sizes = {rows, columns}});
+    return read_weight(reader, layer, rows, columns, false);
 }
 
 gw_norm_weights gw_read_norm(gw_weight_reader *reader, const char *layer, int64_t width, float epsilon)
@@ -82,10 +94,7 @@ gw_linear_weights gw_read_stacked(gw_weight_reader *reader, const char *const *l
 
 gw_linear_weights gw_read_conv1d(gw_weight_reader *reader, const char *layer, int64_t out, int64_t in)
 {
-    gw_tensor weight = gw_read_matrix(reader, layer, in, out);
-    weight.rows = out;
-    weight.columns = in;
-    weight.transposed = true;
+    const gw_tensor weight = read_weight(reader, layer, out, in, true);
     return (gw_linear_weights){.parts = 1, .weight = {weight}, .bias = {read_vector(reader, layer, "bias", out)}};
 }
 
@@ -102,16 +111,29 @@ gw_tensor gw_read_any_matrix(gw_weight_reader *reader, const char *const *layers
     return gw_read_matrix(reader, *layer ? *layer : layers[0], rows, columns);
 }
 
+static bool same_bytes(const void *a, const void *b, int64_t count, gw_dtype dtype)
+{
+    return a == b || memcmp(a, b, (size_t)(count * gw_dtype_size(dtype))) == 0;
+}
+
+/* Of two matrices of one shape. */
+static bool stored_alike(const gw_tensor *a, const gw_tensor *b)
+{
+    const gw_stored_scales left = a->scales, right = b->scales;
+    const int64_t scales = left.row_stride ? a->rows : left.column_stride ? a->columns : 1;
+    return a->dtype == b->dtype && left.dtype == right.dtype && left.row_stride == right.row_stride &&
+           left.column_stride == right.column_stride && same_bytes(left.data, right.data, scales, left.dtype) &&
+           same_bytes(a->data, b->data, a->rows * a->columns, a->dtype);
+}
+
 gw_tensor gw_read_tied(gw_weight_reader *reader, const char *layer, bool required, const gw_tensor *shared)
 {
     if (!required && !gw_weights_have(reader, layer))
         return *shared;
     const gw_tensor own = gw_read_matrix(reader, layer, shared->rows, shared->columns);
-    const int64_t count = own.rows * own.columns;
-    if (reader->status != GW_OK || own.dtype != shared->dtype ||
-        (own.data != shared->data && memcmp(own.data, shared->data, (size_t)(count * gw_dtype_size(own.dtype))) != 0))
+    if (reader->status != GW_OK || !stored_alike(&own, shared))
         return own;
-    reader->parameters -= count;
+    reader->parameters -= own.rows * own.columns;
     return *shared;
 }
 

@@ -12,6 +12,12 @@ static gw_status validate(const gw_problem *problem, gw_error *err)
     GW_TRY(gw_require_size("width", map->width, err));
     GW_TRY(gw_require_matrix("x", map->x, map->gated ? 2 * map->width : map->width, err));
     GW_TRY(gw_require_matrix("y", map->y, map->width, err));
+    if (map->projection) {
+        if (map->activation != GW_IDENTITY || map->gated)
+            return GW_FAIL(err, GW_INVALID, "a projected addend takes no activation and no gate");
+        GW_TRY(gw_require_size("addend_width", map->addend_width, err));
+        return gw_require_matrix("addend", map->addend, map->addend_width, err);
+    }
     if (map->addend.data)
         GW_TRY(gw_require_matrix("addend", map->addend, map->width, err));
     return gw_require_activation(map->activation, err);
@@ -27,7 +33,7 @@ static void describe(const gw_problem *problem, char *text, size_t size)
     if (map->gated)
         gw_text_append(text, size, ", gated");
     if (map->addend.data)
-        gw_text_append(text, size, ", add");
+        gw_text_append(text, size, map->projection ? ", add a projection" : ", add");
 }
 
 static const gw_kernel kernels[] = {

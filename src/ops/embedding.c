@@ -13,7 +13,7 @@ static gw_status validate(const gw_problem *problem, gw_error *err)
     if (embedding->lookups < 1 || embedding->lookups > GW_MAX_LOOKUPS)
         return GW_FAIL(err, GW_INVALID, "lookups is %d, but must be from 1 to %d", embedding->lookups, GW_MAX_LOOKUPS);
     for (int i = 0; i < embedding->lookups; i++) {
-        GW_TRY(gw_require_matrix("a table", embedding->tables[i], embedding->width, err));
+        GW_TRY(gw_require_matrix_or_e4m3("a table", embedding->tables[i], embedding->width, err));
         GW_TRY(gw_require_present("a table's list of indices", embedding->indices[i], err));
     }
     GW_TRY(gw_require_matrix("y", embedding->y, embedding->width, err));

@@ -172,24 +172,41 @@ bool gw_gemm_is_scaled(const gw_gemm_problem *gemm)
     return gemm->x_scale.values || gemm->w_scale.values || gemm->alpha.is_set;
 }
 
-bool gw_gemm_folds_norms(const gw_device *device, gw_dtype dtype, int64_t n, int64_t k)
+static gw_problem problem_with_every_moment(gw_dtype dtype, gw_dtype w_dtype, int64_t m, int64_t n, int64_t k)
 {
     /* Stands for every operand: rows read a pointer only for its presence and alignment. */
-    _Alignas(256) float aligned[1] = {0};
+    static _Alignas(256) float aligned[1];
     const gw_row_moments moments = {.sums = aligned, .parts = 1};
-    const gw_problem problem = {.gemm = {.m = 8,
-                                         .n = n,
-                                         .k = k,
-                                         .x = {aligned, k, dtype},
-                                         .w = {aligned, k, dtype},
-                                         .y = {aligned, n, dtype},
-                                         .bias = aligned,
-                                         .residual = {aligned, n, dtype},
-                                         .x_moments = moments,
-                                         .residual_moments = moments,
-                                         .residual_gain = aligned,
-                                         .y_moments = aligned}};
+    return (gw_problem){.gemm = {.m = m,
+                                 .n = n,
+                                 .k = k,
+                                 .x = {aligned, k, dtype},
+                                 .w = {aligned, k, w_dtype},
+                                 .y = {aligned, n, dtype},
+                                 .constant_weights = true,
+                                 .bias = aligned,
+                                 .residual = {aligned, n, dtype},
+                                 .x_moments = moments,
+                                 .residual_moments = moments,
+                                 .residual_gain = aligned,
+                                 .y_moments = aligned,
+                                 .w_scale = {w_dtype == GW_E4M3 ? aligned : NULL, true}}};
+}
+
+bool gw_gemm_folds_norms(const gw_device *device, gw_dtype dtype, int64_t n, int64_t k)
+{
+    const gw_problem problem = problem_with_every_moment(dtype, dtype, 8, n, k);
     return !gw_sm90_dense_declines(device, &problem) && !gw_sm90_split_declines(device, &problem);
+}
+
+bool gw_gemm_folds_norms_into_e4m3(const gw_device *device, gw_dtype dtype, int64_t n, int64_t k)
+{
+    enum { MANY_ROWS = 1 << 16 };
+    const gw_problem problem = problem_with_every_moment(dtype, GW_E4M3, MANY_ROWS, n, k);
+    for (const gw_kernel *kernel = kernels; kernel->name; kernel++)
+        if (!kernel->declines(device, &problem))
+            return true;
+    return false;
 }
 
 gw_weight_layout gw_gemm_weight_layout(const gw_device *device, gw_dtype dtype)

@@ -12,6 +12,9 @@ bool gw_gemm_is_scaled(const gw_gemm_problem *gemm);
 /* Whether the device's fast kernels take row moments at these sizes, so that folding a norm pays. */
 bool gw_gemm_folds_norms(const gw_device *device, gw_dtype dtype, int64_t n, int64_t k);
 
+/* Whether any of its kernels takes them with weights in e4m3, however many rows x has. */
+bool gw_gemm_folds_norms_into_e4m3(const gw_device *device, gw_dtype dtype, int64_t n, int64_t k);
+
 /* How the device's fastest kernels want constant weights, and the bytes that they then take. */
 gw_weight_layout gw_gemm_weight_layout(const gw_device *device, gw_dtype dtype);
 size_t gw_gemm_weight_bytes(gw_weight_layout layout, gw_dtype dtype, int64_t n, int64_t k);

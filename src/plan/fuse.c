@@ -107,8 +107,19 @@ static bool handles_moments(const gw_graph *graph, const gw_step *step)
 {
     if (step->kind != GW_STEP_GEMM || step->pooled)
         return false;
-    return graph->mimics_gpu ||
-           gw_gemm_folds_norms(&graph->device, step->dtype, step->width, graph->steps[step->x].width);
+    const int64_t k = graph->steps[step->x].width;
+    /* Folding changes how weights round. So that a CPU rounds them as Hopper does, it folds too. */
+    if (graph->mimics_gpu || (graph->device.kind == GW_CPU && graph->weight_form == GW_WEIGHTS_ROUNDED))
+        return true;
+    if (!gw_holds_e4m3(graph, step))
+        return gw_gemm_folds_norms(&graph->device, step->dtype, step->width, k);
+    return gw_gemm_folds_norms_into_e4m3(&graph->device, step->dtype, step->width, k);
+}
+
+/* A gain would change weights that are to stay as the checkpoint rounded them. */
+static bool keeps_stored_weights(const gw_graph *graph, const gw_step *gemm)
+{
+    return graph->weight_form == GW_WEIGHTS_AS_STORED && gw_holds_e4m3(graph, gemm);
 }
 
 static void classify_readers(gw_graph *graph)
@@ -120,7 +131,7 @@ static void classify_readers(gw_graph *graph)
         const gw_step *step = &steps[number];
         /* The vocabulary's layer is left as it is stored, for it is often the embedding table too. */
         bool folds = handles_moments(graph, step) && number != graph->outputs[GW_NEXT_TOKEN_LOGITS];
-        steps[step->x].has_plain_reader |= !folds;
+        steps[step->x].has_plain_reader |= !folds || keeps_stored_weights(graph, step);
         /* An addend's shift goes into the bias, which an activation would bend. */
         steps[step->addend].has_plain_reader |= !folds || step->activation != GW_IDENTITY;
         steps[step->x].has_narrow_reader |= step->kind != GW_STEP_POOL;
@@ -172,6 +183,28 @@ static void widen_next_token_logits(gw_graph *graph)
     head->padding = (int32_t)(gw_round_up(head->width, 4) - head->width);
 }
 
+/* What all of a vocabulary's rows have in common can dwarf their differences, which are all that decides the next
+ * token: rounding GPT-2's rows whole doubles its perplexity. So only the differences are rounded, and a step adds the
+ * product with the common part. */
+static void centre_vocabulary(gw_graph *graph)
+{
+    const int32_t number = graph->outputs[GW_NEXT_TOKEN_LOGITS];
+    gw_step *head = &graph->steps[number];
+    if (graph->weight_form != GW_WEIGHTS_ROUNDED || !is_open(graph, number, GW_STEP_GEMM) ||
+        !gw_holds_e4m3(graph, head) || head->activation != GW_IDENTITY)
+        return;
+    head->centred = true;
+    graph->outputs[GW_NEXT_TOKEN_LOGITS] = graph->step_count;
+    graph->steps[graph->step_count++] = (gw_step){.kind = GW_STEP_ELEMENTWISE,
+                                                  .x = number,
+                                                  .addend = head->x,
+                                                  .width = head->width,
+                                                  .dtype = head->dtype,
+                                                  .stack = head->stack,
+                                                  .padding = head->padding,
+                                                  .restores_centre = true};
+}
+
 /* A norm that only pooling and outputs read writes FP32 at no cost. Any other output needs a step to convert it. */
 static void widen_outputs(gw_graph *graph)
 {
@@ -204,6 +237,7 @@ gw_status gw_graph_fuse(gw_graph *graph, gw_error *err)
     classify_readers(graph);
     fold_norms(graph);
     widen_next_token_logits(graph);
+    centre_vocabulary(graph);
     widen_outputs(graph);
     return GW_OK;
 }

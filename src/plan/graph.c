@@ -46,6 +46,11 @@ void gw_graph_destroy(gw_graph *graph)
     gw_free(graph);
 }
 
+void gw_graph_hold_weights(gw_graph *graph, gw_weight_form form)
+{
+    graph->weight_form = form;
+}
+
 static bool is_recording(const gw_graph *graph)
 {
     return graph->status == GW_OK && !graph->steps;
@@ -89,7 +94,7 @@ static bool check_tensor(gw_graph *graph, const char *what, const gw_tensor *ten
 {
     if (!tensor->data || tensor->rows < 1 || tensor->columns < 1)
         (void)REFUSE(graph, "%s is missing or empty", what);
-    else if (!is_float_type(tensor->dtype))
+    else if (!is_float_type(tensor->dtype) && !(tensor->dtype == GW_E4M3 && tensor->scales.data))
         (void)REFUSE(graph, "%s is %s, but must be fp32, fp16 or bf16", what, gw_dtype_name(tensor->dtype));
     else if (tensor->rows > INT32_MAX)
         (void)REFUSE(graph, "%s has %" PRId64 " rows, and the limit is %d", what, tensor->rows, INT32_MAX);

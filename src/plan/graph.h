@@ -30,7 +30,8 @@ enum { GW_MAX_LINEAR_PARTS = 3 };
 typedef struct gw_linear_weights {
     int32_t parts;
     gw_tensor weight[GW_MAX_LINEAR_PARTS], bias[GW_MAX_LINEAR_PARTS];
-    float scale; /* multiplies the weights, not the bias; 0 stands for 1 */
+    float scale;        /* multiplies the weights, not the bias; 0 stands for 1 */
+    bool never_rounded; /* to e4m3, for a small layer that everything after it depends on */
 } gw_linear_weights;
 
 typedef struct gw_norm_weights {
@@ -51,9 +52,17 @@ typedef struct gw_cross_head {
     int32_t layer, head;
 } gw_cross_head;
 
+/* The type in which a graph holds its tables of tokens, and the linear layers that act on rows of tokens. */
+typedef enum gw_weight_form {
+    GW_WEIGHTS_WIDE,      /* the graph's; the default */
+    GW_WEIGHTS_AS_STORED, /* e4m3 for those that are stored so, and otherwise the graph's */
+    GW_WEIGHTS_ROUNDED    /* e4m3, with a scale for each row */
+} gw_weight_form;
+
 /* The device is copied. */
 gw_status gw_graph_create(const gw_device *device, gw_dtype dtype, gw_graph **out, gw_error *err);
 void gw_graph_destroy(gw_graph *graph);
+void gw_graph_hold_weights(gw_graph *graph, gw_weight_form form);
 
 /* A zeroed FP32 tensor that lasts as long as the graph, for the model to fill. NULL once recording has failed. */
 float *gw_graph_tensor(gw_graph *graph, int64_t rows, int64_t columns, gw_tensor *out);

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "ops/gemm.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdatomic.h>
@@ -12,6 +13,9 @@
 
 /* A task's rows stay in cache between their passes. A window bounds the staging memory and the resident file pages. */
 enum { TASK_ROWS = 16, WINDOW_ELEMENTS = 4 << 20, SPARE_ROWS = 3 };
+
+/* A centre need not be the exact mean, since it is added back. */
+enum { CENTRE_SAMPLES = 1024 };
 
 typedef struct buffer {
     float *floats;
@@ -32,7 +36,8 @@ typedef struct window {
     int64_t first, count;      /* in the tensor */
     const float *gain, *shift; /* of a norm to fold, or NULL; an RMS norm has no shift */
     float scale;               /* 0: none */
-    float *bias;               /* of the tensor's rows */
+    const float *centre;       /* to take from each row, or NULL */
+    float *bias, *row_scales;  /* of the tensor's rows */
     gw_matrix target;          /* in host memory */
     gw_weight_layout layout;
     int64_t target_rows, target_first;
@@ -112,6 +117,26 @@ static void widen_rows(float *rows, const gw_tensor *tensor, int64_t first, int6
     }
 }
 
+static void multiply_row(float *row, int64_t k, float factor)
+{
+    for (int64_t i = 0; i < k; i++)
+        row[i] *= factor;
+}
+
+static void add_row(float *row, int64_t k, float factor, const float *addend)
+{
+    for (int64_t i = 0; i < k; i++)
+        row[i] += factor * addend[i];
+}
+
+static void apply_stored_scales(float *row, const gw_tensor *tensor, int64_t index)
+{
+    if (!tensor->scales.column_stride)
+        multiply_row(row, tensor->columns, gw_tensor_scale(tensor, index, 0));
+    for (int64_t i = 0; tensor->scales.column_stride && i < tensor->columns; i++)
+        row[i] *= gw_tensor_scale(tensor, index, i);
+}
+
 /* For a row w, w . norm(x) = (w' . x) / deviation(x) + w . shift, where w' is w * gain less its mean.
  * Turns the row into w', and returns w . shift. An RMS norm has no shift, and leaves the mean in. */
 static double fold_row(float *row, int64_t k, const float *gain, const float *shift)
@@ -169,25 +194,62 @@ static int64_t scratch_floats(int64_t k)
     return (TASK_ROWS + SPARE_ROWS) * k;
 }
 
+/* Stretches the row to the range of e4m3, and returns the scale that undoes that. */
+static float stretch_to_e4m3(float *row, int64_t k)
+{
+    /* Magnitudes are ordered as their bits are, and a NaN's exceed them all. */
+    int32_t highest = 0;
+    for (int64_t i = 0; i < k; i++) {
+        int32_t bits;
+        memcpy(&bits, &row[i], sizeof bits);
+        highest = (bits & INT32_MAX) > highest ? bits & INT32_MAX : highest;
+    }
+    float magnitude;
+    memcpy(&magnitude, &highest, sizeof magnitude);
+    const float scale = magnitude < FLT_MIN * GW_E4M3_MAX ? 1 : magnitude / GW_E4M3_MAX;
+    for (int64_t i = 0; i < k; i++)
+        row[i] /= scale;
+    return scale;
+}
+
+/* Leaves the values that are to be narrowed and stored. */
+static void prepare_row(window *job, float *row, int64_t index, float *spare_rows)
+{
+    const gw_dtype dtype = job->target.dtype;
+    const int64_t k = job->tensor->columns;
+    if (dtype == GW_E4M3 && job->tensor->dtype == GW_E4M3 && !job->tensor->scales.column_stride && !job->gain &&
+        !job->centre) {
+        job->row_scales[index] = gw_tensor_scale(job->tensor, index, 0) * (job->scale != 0 ? job->scale : 1);
+        return;
+    }
+    if (job->tensor->scales.data)
+        apply_stored_scales(row, job->tensor, index);
+    if (job->scale != 0)
+        multiply_row(row, k, job->scale);
+    if (job->centre)
+        add_row(row, k, -1, job->centre);
+    if (job->gain)
+        job->bias[index] = (float)(job->bias[index] + fold_row(row, k, job->gain, job->shift));
+    if (dtype == GW_F16 && overflows_fp16(row, k))
+        atomic_store(&job->overflowed, true);
+    if (dtype == GW_E4M3)
+        job->row_scales[index] = stretch_to_e4m3(row, k);
+    if (job->shift && dtype != GW_F32)
+        round_to_zero_sum(row, k, dtype, spare_rows);
+}
+
 static void convert_rows(void *context, int64_t task, int thread)
 {
     window *job = context;
-    const gw_dtype dtype = job->target.dtype;
     const int64_t k = job->tensor->columns, skipped = task * TASK_ROWS, first = job->first + skipped;
     const int64_t count = gw_min(TASK_ROWS, job->count - skipped);
     float *rows = job->scratch + thread * scratch_floats(k);
 
     widen_rows(rows, job->tensor, first, count);
-    for (int64_t i = 0; job->scale != 0 && i < count * k; i++)
-        rows[i] *= job->scale;
-    for (int64_t i = 0; job->gain && i < count; i++)
-        job->bias[first + i] = (float)(job->bias[first + i] + fold_row(rows + i * k, k, job->gain, job->shift));
-    if (dtype == GW_F16 && overflows_fp16(rows, count * k))
-        atomic_store(&job->overflowed, true);
-    for (int64_t i = 0; job->shift && dtype != GW_F32 && i < count; i++)
-        round_to_zero_sum(rows + i * k, k, dtype, rows + TASK_ROWS * k);
-    gw_gemm_pack_weights(job->target.data, job->layout, dtype, job->target_rows, k, job->target_first + skipped, count,
-                         rows);
+    for (int64_t i = 0; i < count; i++)
+        prepare_row(job, rows + i * k, first + i, rows + TASK_ROWS * k);
+    gw_gemm_pack_weights(job->target.data, job->layout, job->target.dtype, job->target_rows, k,
+                         job->target_first + skipped, count, rows);
 }
 
 /* Stores the job's rows from row `first` of `weights`. */
@@ -230,20 +292,67 @@ static void gather_bias(float *bias, int64_t n, const gw_matrix_recipe *recipe, 
         bias[i] += spare[i];
 }
 
+/* The mean of evenly spaced rows of the first part. A damaged row must not spoil the others. */
+static void find_centre(float *centre, const gw_linear_weights *source, float *row)
+{
+    const gw_tensor *tensor = &source->weight[0];
+    const int64_t k = tensor->columns, samples = gw_min(tensor->rows, CENTRE_SAMPLES);
+    memset(centre, 0, (size_t)k * sizeof *centre);
+    for (int64_t sample = 0; sample < samples; sample++) {
+        const int64_t index = sample * tensor->rows / samples;
+        widen_rows(row, tensor, index, 1);
+        apply_stored_scales(row, tensor, index);
+        add_row(centre, k, (source->scale != 0 ? source->scale : 1) / (float)samples, row);
+    }
+    for (int64_t i = 0; i < k; i++)
+        centre[i] = isfinite(centre[i]) ? centre[i] : 0;
+}
+
+/* Does nothing where there is no place for them. */
+static gw_status store_floats(gw_loader *loader, float *to, const float *values, int64_t count, gw_error *err)
+{
+    return to ? gw_stream_copy(&loader->stream, to, values, (size_t)count * sizeof *to, err) : GW_OK;
+}
+
+static gw_status load_parts(gw_loader *loader, window *job, const gw_matrix_recipe *recipe, int64_t n, gw_error *err)
+{
+    const gw_linear_weights *source = recipe->source;
+    const int64_t window_rows = gw_round_up(WINDOW_ELEMENTS / source->weight[0].columns + 1, TASK_ROWS);
+    int64_t part_first = 0;
+    for (int part = 0; part < source->parts; part++) {
+        job->tensor = &source->weight[part];
+        for (job->first = 0; job->first < job->tensor->rows; job->first += window_rows) {
+            job->count = gw_min(window_rows, job->tensor->rows - job->first);
+            GW_TRY(load_window(loader, job, recipe->weights, n, part_first + job->first, err));
+        }
+        part_first += job->tensor->rows;
+        job->bias += job->tensor->rows;
+        job->row_scales += job->tensor->rows;
+    }
+    return GW_OK;
+}
+
 gw_status gw_load_matrix(gw_loader *loader, const gw_matrix_recipe *recipe, gw_error *err)
 {
     const gw_linear_weights *source = recipe->source;
-    const int64_t k = source->weight[0].columns, window_rows = gw_round_up(WINDOW_ELEMENTS / k + 1, TASK_ROWS);
+    const int64_t k = source->weight[0].columns;
     int64_t n = 0;
     for (int part = 0; part < source->parts; part++)
         n += source->weight[part].rows;
     GW_TRY(reserve(&loader->scratch, gw_pool_threads(loader->pool) * scratch_floats(k), err));
-    GW_TRY(reserve(&loader->vectors, 2 * (k + n), err));
+    GW_TRY(reserve(&loader->vectors, 3 * k + 2 * n, err));
 
-    float *gain = loader->vectors.floats, *shift = gain + k, *bias = shift + k;
-    window job = {.scale = source->scale, .layout = recipe->layout, .scratch = loader->scratch.floats};
+    float *gain = loader->vectors.floats, *shift = gain + k, *centre = shift + k, *bias = centre + k;
+    float *row_scales = bias + n;
+    window job = {.scale = source->scale,
+                  .bias = bias,
+                  .row_scales = row_scales,
+                  .layout = recipe->layout,
+                  .scratch = loader->scratch.floats};
     if (recipe->bias || recipe->x_norm)
-        gather_bias(bias, n, recipe, bias + n);
+        gather_bias(bias, n, recipe, row_scales);
+    if (!recipe->weights.data)
+        return store_floats(loader, recipe->bias, bias, n, err);
     if (recipe->x_norm) {
         gw_widen(gain, recipe->x_norm->gain.data, recipe->x_norm->gain.dtype, (size_t)k);
         job.gain = gain;
@@ -252,22 +361,19 @@ gw_status gw_load_matrix(gw_loader *loader, const gw_matrix_recipe *recipe, gw_e
         gw_widen(shift, recipe->x_norm->shift.data, recipe->x_norm->shift.dtype, (size_t)k);
         job.shift = shift;
     }
-    int64_t part_first = 0;
-    for (int part = 0; part < source->parts && recipe->weights.data; part++) {
-        job.tensor = &source->weight[part];
-        job.bias = bias + part_first;
-        for (job.first = 0; job.first < job.tensor->rows; job.first += window_rows) {
-            job.count = gw_min(window_rows, job.tensor->rows - job.first);
-            GW_TRY(load_window(loader, &job, recipe->weights, n, part_first + job.first, err));
-        }
-        part_first += job.tensor->rows;
+    if (recipe->coding.centre) {
+        find_centre(centre, source, job.scratch);
+        job.centre = centre;
     }
-    return recipe->bias ? gw_stream_copy(&loader->stream, recipe->bias, bias, (size_t)n * sizeof *bias, err) : GW_OK;
+    GW_TRY(load_parts(loader, &job, recipe, n, err));
+    GW_TRY(store_floats(loader, recipe->coding.centre, centre, k, err));
+    GW_TRY(store_floats(loader, recipe->coding.scales, row_scales, n, err));
+    return store_floats(loader, recipe->bias, bias, n, err);
 }
 
 gw_status gw_load_vector(gw_loader *loader, float *to, const gw_tensor *vector, gw_error *err)
 {
     GW_TRY(reserve(&loader->vectors, vector->columns, err));
     gw_widen(loader->vectors.floats, vector->data, vector->dtype, (size_t)vector->columns);
-    return gw_stream_copy(&loader->stream, to, loader->vectors.floats, (size_t)vector->columns * sizeof *to, err);
+    return store_floats(loader, to, loader->vectors.floats, vector->columns, err);
 }

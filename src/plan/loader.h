@@ -10,7 +10,8 @@ typedef struct gw_matrix_recipe {
     const gw_norm_weights *x_norm; /* NULL, or a layer norm of the input to fold in */
     const gw_tensor *extra_bias;   /* NULL, or a vector to add to the bias */
     /* Where the results go, on the device. */
-    gw_matrix weights; /* absent: only the bias is loaded */
+    gw_matrix weights;    /* absent: only the bias is loaded */
+    gw_row_coding coding; /* for weights in e4m3. With a centre, which takes no x_norm, they are stored less it */
     gw_weight_layout layout;
     float *bias; /* NULL only if there is none to store */
 } gw_matrix_recipe;

@@ -78,6 +78,7 @@ static gw_embedding_problem embedding(const site *at, const gw_launch *launch)
         const int32_t *searched = index == GW_TOKEN_IDS ? at->search.tokens : at->search.positions;
         problem.scales[i] = step->lookups[i]->scale;
         problem.tables[i] = step->constants.tables[i];
+        problem.codings[i] = step->constants.table_codings[i];
         problem.indices[i] = launch->loops ? searched : at->words + layout->indices[index];
     }
     return problem;
@@ -101,7 +102,8 @@ static gw_gemm_problem gemm(const site *at, const gw_launch *launch)
                              .x_moments = moments_of(at, launch->x, step->x_norm),
                              .residual_moments = moments_of(at, launch->addend, step->addend_norm),
                              .residual_gain = step->constants.gain,
-                             .y_moments = moments_left_by(at, launch)};
+                             .y_moments = moments_left_by(at, launch),
+                             .w_scale = {step->constants.weight_coding.scales, true}};
 }
 
 /* One of the tensors, each as wide as the attention's result, that lie side by side in a matrix. */
@@ -212,6 +214,7 @@ static gw_pool_problem pool(const site *at, const gw_launch *launch)
 
 static gw_elementwise_problem elementwise(const site *at, const gw_launch *launch)
 {
+    const float *centre = launch->step->restores_centre ? launch->x->step->constants.weight_coding.centre : NULL;
     return (gw_elementwise_problem){.rows = at->rows,
                                     .width = launch->step->width,
                                     .live_rows = at->live_rows,
@@ -219,7 +222,9 @@ static gw_elementwise_problem elementwise(const site *at, const gw_launch *launc
                                     .addend = addend_of(at, launch),
                                     .y = result_of(at, launch),
                                     .activation = launch->step->activation,
-                                    .gated = launch->step->gated};
+                                    .gated = launch->step->gated,
+                                    .projection = centre,
+                                    .addend_width = centre ? launch->addend->step->width : 0};
 }
 
 /* A kernel, because a memcpy node would keep the next kernel from overlapping it. */

@@ -67,6 +67,7 @@ typedef enum gw_step_kind {
 typedef struct gw_constants {
     gw_matrix tables[GW_MAX_LOOKUPS];
     gw_matrix weights;
+    gw_row_coding table_codings[GW_MAX_LOOKUPS], weight_coding;
     gw_weight_layout layout;
     float *bias, *gain, *shift; /* a GEMM's gain is that of its addend's norm; attention's bias is relative */
     bool shared_tables[GW_MAX_LOOKUPS], shared_weights; /* an earlier step holds them */
@@ -87,6 +88,8 @@ typedef struct gw_step {
     const gw_norm_weights *norm; /* a layer norm of the result; a norm step without one gives unit length */
     gw_activation activation;
     bool gated;
+    bool centred;         /* a GEMM whose weights are held less their mean row */
+    bool restores_centre; /* adds what that leaves out of x, which is such a GEMM's result; the addend is its input */
 
     const gw_norm_weights *x_norm, *addend_norm; /* layer norms of a GEMM's operands, folded into it */
     bool leaves_moments;                         /* for the GEMMs that fold a norm of this one's result */
@@ -99,6 +102,7 @@ typedef struct gw_step {
 struct gw_graph {
     gw_device device;
     gw_dtype dtype;
+    gw_weight_form weight_form;
     /* Lets tests take a GPU's paths on a CPU: folded norms, staged weights and copied inputs. */
     bool mimics_gpu;
     bool finished;
@@ -125,6 +129,9 @@ static inline bool gw_graph_copies(const gw_graph *graph)
 
 /* An aligned address that nobody reads, for choosing kernels before memory exists. */
 void *gw_placeholder(void);
+
+/* Whether a GEMM's weights are held in e4m3. */
+bool gw_holds_e4m3(const gw_graph *graph, const gw_step *gemm);
 
 gw_status gw_graph_fuse(gw_graph *graph, gw_error *err);
 

@@ -24,25 +24,60 @@ static void *claim(cursor *at, size_t bytes)
     return address;
 }
 
+static bool suits_e4m3(const gw_graph *graph, const gw_tensor *weights)
+{
+    /* Kernels take scales only for the rows. */
+    if (graph->weight_form == GW_WEIGHTS_AS_STORED)
+        return weights->dtype == GW_E4M3 && weights->scales.column_stride == 0;
+    return graph->weight_form == GW_WEIGHTS_ROUNDED;
+}
+
+bool gw_holds_e4m3(const gw_graph *graph, const gw_step *gemm)
+{
+    const gw_linear_weights *linear = &gemm->node->linear;
+    for (int part = 0; part < linear->parts; part++)
+        if (!suits_e4m3(graph, &linear->weight[part]))
+            return false;
+    return !gemm->pooled && !linear->never_rounded;
+}
+
+typedef struct held_rows {
+    gw_matrix values;
+    gw_row_coding coding;
+} held_rows;
+
 /* Where one of the steps before `reader` holds this table; absent if none does. */
-static gw_matrix find_table(const gw_graph *graph, const gw_step *reader, const gw_tensor *table)
+static held_rows find_table(const gw_graph *graph, const gw_step *reader, const gw_tensor *table)
 {
     for (const gw_step *step = graph->steps; step < reader; step++)
         for (int i = 0; i < step->lookup_count; i++)
             if (step->lookups[i]->table.data == table->data && step->lookups[i]->table.rows == table->rows &&
                 step->width == table->columns)
-                return step->constants.tables[i];
-    return (gw_matrix){0};
+                return (held_rows){step->constants.tables[i], step->constants.table_codings[i]};
+    return (held_rows){0};
 }
 
-static gw_matrix place_table(const gw_graph *graph, const gw_tensor *table, cursor *at)
+static held_rows place_e4m3(int64_t rows, int64_t columns, bool centred, cursor *at)
 {
-    int64_t elements = table->rows * table->columns;
-    if (gw_graph_copies(graph))
-        return (gw_matrix){claim(at, (size_t)(elements * gw_dtype_size(graph->dtype))), table->columns, graph->dtype};
+    held_rows held = {.values = {claim(at, (size_t)(rows * columns)), columns, GW_E4M3}};
+    held.coding.scales = claim(at, (size_t)rows * sizeof(float));
+    held.coding.centre = centred ? claim(at, (size_t)columns * sizeof(float)) : NULL;
+    return held;
+}
+
+/* Tables of positions and types are too small to be worth rounding. */
+static held_rows place_table(const gw_graph *graph, const gw_lookup_node *lookup, cursor *at)
+{
+    const gw_tensor *table = &lookup->table;
+    const int64_t elements = table->rows * table->columns;
+    if (lookup->index == GW_TOKEN_IDS && suits_e4m3(graph, table))
+        return place_e4m3(table->rows, table->columns, graph->weight_form == GW_WEIGHTS_ROUNDED, at);
+    if (gw_graph_copies(graph) || table->scales.data)
+        return (held_rows){
+            .values = {claim(at, (size_t)(elements * gw_dtype_size(graph->dtype))), table->columns, graph->dtype}};
     /* Only the rows that are looked up ever leave the file. */
     at->borrowed_bytes += elements * gw_dtype_size(table->dtype);
-    return (gw_matrix){(void *)table->data, table->columns, table->dtype};
+    return (held_rows){.values = {(void *)table->data, table->columns, table->dtype}};
 }
 
 static bool needs_bias(const gw_step *gemm)
@@ -54,26 +89,31 @@ static bool needs_bias(const gw_step *gemm)
     return (gemm->x_norm && !gemm->x_norm->rms) || (gemm->addend_norm && !gemm->addend_norm->rms);
 }
 
-/* A CPU's lookups read the file, so there the layer's own copy is the only one in memory. */
-static gw_matrix find_tied_weights(const gw_graph *graph, const gw_step *gemm)
+/* Except in e4m3, a CPU's lookups read the file, so there the layer's own copy is the only one in memory. */
+static held_rows find_tied_weights(const gw_graph *graph, const gw_step *gemm, gw_dtype dtype)
 {
     const gw_linear_weights *linear = &gemm->node->linear;
-    bool may_be_tied = gw_graph_copies(graph) && gemm == &graph->steps[graph->outputs[GW_NEXT_TOKEN_LOGITS]] &&
-                       linear->parts == 1 && linear->scale == 0 && !linear->weight[0].transposed;
-    return may_be_tied ? find_table(graph, gemm, &linear->weight[0]) : (gw_matrix){0};
+    if (!(gw_graph_copies(graph) || dtype == GW_E4M3) || gemm->x_norm || linear->parts != 1 || linear->scale != 0 ||
+        linear->weight[0].transposed)
+        return (held_rows){0};
+    const held_rows table = find_table(graph, gemm, &linear->weight[0]);
+    return table.values.dtype == dtype && (table.coding.centre != NULL) == gemm->centred ? table : (held_rows){0};
 }
 
 static void place_gemm(const gw_graph *graph, gw_step *step, cursor *at)
 {
     gw_constants *constants = &step->constants;
-    const gw_step *x = &graph->steps[step->x];
-    constants->layout = graph->mimics_gpu ? GW_WEIGHT_ROWS : gw_gemm_weight_layout(&graph->device, x->dtype);
-    constants->weights = find_tied_weights(graph, step);
-    constants->shared_weights = constants->weights.data != NULL;
-    if (!constants->shared_weights) {
-        size_t bytes = gw_gemm_weight_bytes(constants->layout, x->dtype, step->width, x->width);
-        constants->weights = (gw_matrix){claim(at, bytes), x->width, x->dtype};
-    }
+    const int64_t n = step->width, k = graph->steps[step->x].width;
+    const gw_dtype dtype = gw_holds_e4m3(graph, step) ? GW_E4M3 : graph->steps[step->x].dtype;
+    constants->layout = graph->mimics_gpu ? GW_WEIGHT_ROWS : gw_gemm_weight_layout(&graph->device, dtype);
+    held_rows held = find_tied_weights(graph, step, dtype);
+    constants->shared_weights = held.values.data != NULL;
+    if (!held.values.data && dtype == GW_E4M3)
+        held = place_e4m3(n, k, step->centred, at);
+    else if (!held.values.data)
+        held.values = (gw_matrix){claim(at, gw_gemm_weight_bytes(constants->layout, dtype, n, k)), k, dtype};
+    constants->weights = held.values;
+    constants->weight_coding = held.coding;
     constants->bias = needs_bias(step) ? claim(at, (size_t)step->width * sizeof(float)) : NULL;
 }
 
@@ -91,9 +131,12 @@ static void place_step(const gw_graph *graph, gw_step *step, cursor *at)
     gw_constants *constants = &step->constants;
     size_t vector_bytes = (size_t)step->width * sizeof(float);
     for (int i = 0; i < step->lookup_count; i++) {
-        const gw_matrix held = find_table(graph, step, &step->lookups[i]->table);
-        constants->shared_tables[i] = held.data != NULL;
-        constants->tables[i] = held.data ? held : place_table(graph, &step->lookups[i]->table, at);
+        held_rows held = find_table(graph, step, &step->lookups[i]->table);
+        constants->shared_tables[i] = held.values.data != NULL;
+        if (!held.values.data)
+            held = place_table(graph, step->lookups[i], at);
+        constants->tables[i] = held.values;
+        constants->table_codings[i] = held.coding;
     }
     if (step->kind == GW_STEP_GEMM)
         place_gemm(graph, step, at);
@@ -114,14 +157,15 @@ static size_t place_weights(gw_graph *graph, void *block)
     return at.used;
 }
 
-static gw_status load_step(const gw_graph *graph, const gw_step *step, gw_loader *loader, gw_error *err)
+static gw_status load_step(const gw_step *step, gw_loader *loader, gw_error *err)
 {
     const gw_constants *constants = &step->constants;
-    for (int i = 0; i < GW_MAX_LOOKUPS && step->lookups[i] && gw_graph_copies(graph); i++) {
-        if (constants->shared_tables[i])
+    for (int i = 0; i < GW_MAX_LOOKUPS && step->lookups[i]; i++) {
+        if (constants->shared_tables[i] || constants->tables[i].data == step->lookups[i]->table.data)
             continue;
         gw_matrix_recipe table = {.source = &(gw_linear_weights){.parts = 1, .weight = {step->lookups[i]->table}},
                                   .weights = constants->tables[i],
+                                  .coding = constants->table_codings[i],
                                   .layout = GW_WEIGHT_ROWS};
         GW_TRY(gw_load_matrix(loader, &table, err));
     }
@@ -131,6 +175,7 @@ static gw_status load_step(const gw_graph *graph, const gw_step *step, gw_loader
                                    .extra_bias =
                                        step->addend_norm && !step->addend_norm->rms ? &step->addend_norm->shift : NULL,
                                    .weights = constants->shared_weights ? (gw_matrix){0} : constants->weights,
+                                   .coding = constants->weight_coding,
                                    .layout = constants->layout,
                                    .bias = constants->bias};
         GW_TRY(gw_load_matrix(loader, &linear, err));
@@ -154,7 +199,7 @@ gw_status gw_graph_load_weights(gw_graph *graph, int threads, gw_error *err)
     GW_TRY(gw_loader_create(&graph->device, gw_graph_copies(graph), threads, &loader, err));
     gw_status status = GW_OK;
     for (int32_t number = 1; number < graph->step_count && status == GW_OK; number++)
-        status = load_step(graph, &graph->steps[number], loader, err);
+        status = load_step(&graph->steps[number], loader, err);
     gw_loader_destroy(loader);
     return status;
 }

@@ -38,6 +38,12 @@ typedef struct gw_norm_problem {
 
 enum { GW_MAX_LOOKUPS = 3 };
 
+/* How rows are held in e4m3: a row is its stored values times its scale, plus the centre. */
+typedef struct gw_row_coding {
+    float *scales; /* [rows]; NULL: 1 */
+    float *centre; /* [width]; NULL: 0 */
+} gw_row_coding;
+
 /* y[t] = the sum of scales[i] tables[i][indices[i][t]], then a layer norm unless norm.gain is NULL. Each table has a
  * type of its own and, on a CPU, any alignment. The caller has checked the indices. */
 typedef struct gw_embedding_problem {
@@ -45,6 +51,7 @@ typedef struct gw_embedding_problem {
     const int32_t *live_rows;
     int32_t lookups;
     gw_matrix tables[GW_MAX_LOOKUPS];
+    gw_row_coding codings[GW_MAX_LOOKUPS];
     const int32_t *indices[GW_MAX_LOOKUPS];
     float scales[GW_MAX_LOOKUPS]; /* 0 stands for 1 */
     gw_norm_constants norm;
@@ -81,6 +88,10 @@ typedef struct gw_elementwise_problem {
     gw_matrix x, addend, y;
     gw_activation activation;
     bool gated; /* x is twice as wide, and its second half multiplies the activation of its first */
+    /* NULL, or [addend_width]. The addend then has that width, and the product of its row with this vector is added to
+     * every element of x's row. It takes no activation and no gate. */
+    const float *projection;
+    int64_t addend_width;
 } gw_elementwise_problem;
 
 enum { GW_TAPS = 3 };

@@ -187,9 +187,9 @@ gw_status gw_check_finite(const gw_model *model, const float *results, size_t co
 {
     if (all_finite(results, count))
         return GW_OK;
-    bool narrow = model->dtype == GW_F16;
+    bool narrow = model->activations == GW_F16;
     return GW_FAIL(err, narrow ? GW_UNSUPPORTED : GW_BAD_FILE, "its result is not finite in %s; %s",
-                   gw_dtype_name(model->dtype),
+                   gw_dtype_name(model->activations),
                    narrow ? "the model may pass that type's range, so load it as bf16 or fp32"
                           : "the model's weights may be damaged");
 }

@@ -25,19 +25,16 @@ static gw_status choose_device(gw_model *model, const gw_model_desc *desc, gw_er
                        MAX_THREADS);
     if ((int)desc->dtype < GW_DTYPE_AUTO || desc->dtype > GW_E4M3)
         return GW_FAIL(err, GW_INVALID, "dtype is %d, which is no gw_dtype", (int)desc->dtype);
-    if (desc->dtype == GW_E4M3)
-        return GW_FAIL(err, GW_UNSUPPORTED, "models do not run in fp8; use fp16 or bf16 on a GPU, or fp32");
     GW_TRY(gw_device_find(desc->device ? desc->device : "auto", desc->warning, desc->user, &model->device, err));
     model->threads = desc->threads ? desc->threads : gw_default_threads();
     model->dtype = desc->dtype;
     if (model->device.kind != GW_CPU)
         return GW_OK;
-    if (desc->dtype != GW_DTYPE_AUTO && desc->dtype != GW_F32)
+    if (desc->dtype == GW_F16 || desc->dtype == GW_BF16)
         return GW_FAIL(err, GW_UNSUPPORTED,
-                       "%s needs a GPU: on the CPU, models run in fp32, whatever their stored type",
+                       "%s needs a GPU: on the CPU, models run in fp32 or fp8, whatever their stored type",
                        gw_dtype_name(desc->dtype));
     model->device.processors = model->threads;
-    model->dtype = GW_F32;
     return GW_OK;
 }
 
@@ -108,13 +105,31 @@ static gw_status record_outputs(gw_model *model, const gw_network *network, gw_e
     return GW_OK;
 }
 
+static gw_dtype default_activations(const gw_model *model)
+{
+    if (model->device.kind == GW_CPU)
+        return GW_F32;
+    /* A model trained in bf16 may pass the range of fp16. */
+    return model->architecture.prefers_bf16 || gw_checkpoint_dtype(model->checkpoint) == GW_BF16 ? GW_BF16 : GW_F16;
+}
+
+/* Settles the model's types, of which `dtype` is until now the one that was asked for. */
+static gw_status create_graph(gw_model *model, gw_error *err)
+{
+    const bool stored_in_e4m3 = gw_checkpoint_has_e4m3(model->checkpoint);
+    if (model->dtype == GW_DTYPE_AUTO)
+        model->dtype = stored_in_e4m3 ? GW_E4M3 : default_activations(model);
+    model->activations = model->dtype == GW_E4M3 ? default_activations(model) : model->dtype;
+    GW_TRY(gw_graph_create(&model->device, model->activations, &model->graph, err));
+    /* Whoever made an FP8 checkpoint has chosen which layers to spare. */
+    if (model->dtype == GW_E4M3)
+        gw_graph_hold_weights(model->graph, stored_in_e4m3 ? GW_WEIGHTS_AS_STORED : GW_WEIGHTS_ROUNDED);
+    return GW_OK;
+}
+
 static gw_status build_graph(gw_model *model, gw_error *err)
 {
-    /* A model trained in bf16 may pass the range of fp16. */
-    if (model->dtype == GW_DTYPE_AUTO)
-        model->dtype =
-            model->architecture.prefers_bf16 || gw_checkpoint_dtype(model->checkpoint) == GW_BF16 ? GW_BF16 : GW_F16;
-    GW_TRY(gw_graph_create(&model->device, model->dtype, &model->graph, err));
+    GW_TRY(create_graph(model, err));
 
     gw_architecture *architecture = &model->architecture;
     gw_weight_reader weights = {.checkpoint = model->checkpoint, .err = err};

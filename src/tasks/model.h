@@ -17,7 +17,7 @@ typedef struct gw_pair_layout {
 struct gw_model {
     char *dir;
     gw_device device;
-    gw_dtype dtype;
+    gw_dtype dtype, activations; /* they differ only where the weights are e4m3 */
     int32_t threads;
 
     gw_recipe recipe;

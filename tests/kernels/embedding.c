@@ -18,8 +18,8 @@ static const embedding_case cases[] = {
     {3, 9001, 2, false, 0, GW_PACKED},
 };
 
-/* For each type of y: tables of that type, of FP32, and of mixed types. */
-enum { VARIANTS = 3 * GW_CASE_TYPES };
+/* For each type of y: tables of that type, of FP32, of mixed types, and of e4m3. */
+enum { VARIANTS = 4 * GW_CASE_TYPES };
 
 static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
 {
@@ -29,9 +29,15 @@ static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
     for (int lookup = 0; lookup < embedding->lookups; lookup++) {
         int64_t index = gw_host_integers(trial, embedding->indices[lookup])[row];
         const float *entry = gw_host_values(trial, embedding->tables[lookup].data) + index * embedding->width;
+        const float *row_scales = gw_host_values(trial, embedding->codings[lookup].scales);
+        const float *centre = gw_host_values(trial, embedding->codings[lookup].centre);
         const float scale = embedding->scales[lookup];
         for (int64_t i = 0; i < embedding->width; i++) {
             gw_bounded term = gw_exactly(entry[i]);
+            if (row_scales)
+                term = gw_expect_product(term, gw_exactly(row_scales[index]));
+            if (centre)
+                term = gw_expect_sum(term, gw_exactly(centre[i]));
             out[i] = gw_expect_sum(out[i], scale != 0 ? gw_expect_product(term, gw_exactly(scale)) : term);
         }
     }
@@ -58,9 +64,13 @@ static bool build_case(gw_trial *trial, int number)
     gw_trial_note_placement(trial, spec->placement);
 
     for (int i = 0; i < spec->lookups; i++) {
-        const gw_dtype types[] = {gw_case_type(number), GW_F32, gw_case_type(number + i + 1)};
+        const gw_dtype types[] = {gw_case_type(number), GW_F32, gw_case_type(number + i + 1), GW_E4M3};
         gw_shape table = {entries[i], spec->width, types[number % VARIANTS / GW_CASE_TYPES], spec->placement};
         embedding->tables[i] = gw_random_input(trial, table, entries[i], (gw_spread){.radius = 1, .by_row = true});
+        if (table.dtype == GW_E4M3 && i < 2)
+            embedding->codings[i].scales = (float *)gw_random_vector(trial, entries[i], (gw_spread){2, 1, false});
+        if (table.dtype == GW_E4M3 && i == 0)
+            embedding->codings[i].centre = (float *)gw_random_vector(trial, spec->width, (gw_spread){.radius = 1});
         embedding->indices[i] = random_indices(trial, spec->rows, live, entries[i]);
     }
     embedding->scales[0] = number % 2 ? 0.3f : 0;

@@ -5,11 +5,24 @@
 
 enum { CHUNK = 256 };
 
+static float projected_addend(const gw_elementwise_problem *map, int64_t row)
+{
+    float values[CHUNK], product = 0;
+    for (int64_t column = 0; column < map->addend_width; column += CHUNK) {
+        int64_t count = gw_min(CHUNK, map->addend_width - column);
+        gw_row_load(values, map->addend, row, column, count);
+        product += gw_row_dot(values, map->projection + column, count);
+    }
+    return product;
+}
+
 static void map_row(const gw_call *call, int64_t row, float *scratch)
 {
     (void)scratch;
     const gw_elementwise_problem *map = &call->problem.elementwise;
     float values[CHUNK], others[CHUNK];
+    if (map->projection)
+        gw_row_fill(others, projected_addend(map, row), CHUNK);
     for (int64_t column = 0; column < map->width; column += CHUNK) {
         int64_t count = gw_min(CHUNK, map->width - column);
         gw_row_load(values, map->x, row, column, count);
@@ -21,10 +34,10 @@ static void map_row(const gw_call *call, int64_t row, float *scratch)
             for (int64_t i = 0; i < count; i++)
                 values[i] *= others[i];
         }
-        if (map->addend.data) {
+        if (map->addend.data && !map->projection)
             gw_row_load(others, map->addend, row, column, count);
+        if (map->addend.data)
             gw_row_add(values, 1, others, count);
-        }
         gw_row_store(map->y, row, column, values, count);
     }
 }

@@ -9,7 +9,13 @@ static void embed_token(const gw_call *call, int64_t token, float *scratch)
     float *sums = scratch, *entry = scratch + width;
     gw_row_fill(sums, 0, width);
     for (int i = 0; i < embedding->lookups; i++) {
-        gw_row_load(entry, embedding->tables[i], embedding->indices[i][token], 0, width);
+        const gw_row_coding coding = embedding->codings[i];
+        const int32_t index = embedding->indices[i][token];
+        gw_row_load(entry, embedding->tables[i], index, 0, width);
+        for (int64_t column = 0; coding.scales && column < width; column++)
+            entry[column] *= coding.scales[index];
+        if (coding.centre)
+            gw_row_add(entry, 1, coding.centre, width);
         gw_row_add(sums, embedding->scales[i] != 0 ? embedding->scales[i] : 1, entry, width);
     }
     if (embedding->y_moments) {

@@ -1,6 +1,7 @@
 /* Reading and writing matrices whose type and alignment are known only at run time. */
 #pragma once
 
+#include "cuda/gemm_parts.cuh"
 #include "cuda/numbers.cuh"
 
 __device__ __forceinline__ float read_element(const void *data, gw_dtype dtype, int64_t index)
@@ -54,6 +55,26 @@ __device__ __forceinline__ octet read_octet(const gw_matrix &matrix, int64_t row
 __device__ __forceinline__ octet read_octet(const float *vector, int64_t column, int64_t width)
 {
     return read_octet(gw_matrix{const_cast<float *>(vector), 0, GW_F32}, 0, column, width);
+}
+
+__device__ __forceinline__ octet read_octet_or_e4m3(const gw_matrix &matrix, int64_t row, int64_t column, int64_t width)
+{
+    if (matrix.dtype != GW_E4M3)
+        return read_octet(matrix, row, column, width);
+    const auto *from = static_cast<const uint8_t *>(gw_matrix_at(matrix, row, column));
+    uint64_t bytes = 0;
+    if (column + OCTET <= width && reinterpret_cast<uintptr_t>(from) % OCTET == 0) {
+        bytes = *reinterpret_cast<const uint64_t *>(from);
+    } else {
+#pragma unroll
+        for (int i = 0; i < OCTET; i++)
+            bytes |= column + i < width ? static_cast<uint64_t>(from[i]) << 8 * i : 0;
+    }
+    uint2 low = widen_four<f16>(static_cast<uint32_t>(bytes));
+    uint2 high = widen_four<f16>(static_cast<uint32_t>(bytes >> 32));
+    octet read;
+    unpack_eight<f16>(read.values, {low.x, low.y, high.x, high.y});
+    return read;
 }
 
 __device__ __forceinline__ void write_octet(const gw_matrix &matrix, int64_t row, int64_t column, int64_t width,

@@ -24,26 +24,6 @@ struct simt_arguments {
     int64_t prefetched_bytes; /* of each row of w */
 };
 
-__device__ __forceinline__ octet read_operand(const gw_matrix &matrix, int64_t row, int64_t column, int64_t width)
-{
-    if (matrix.dtype != GW_E4M3)
-        return read_octet(matrix, row, column, width);
-    const auto *from = static_cast<const uint8_t *>(gw_matrix_at(matrix, row, column));
-    uint64_t bytes = 0;
-    if (column + OCTET <= width && reinterpret_cast<uintptr_t>(from) % OCTET == 0) {
-        bytes = *reinterpret_cast<const uint64_t *>(from);
-    } else {
-#pragma unroll
-        for (int i = 0; i < OCTET; i++)
-            bytes |= column + i < width ? static_cast<uint64_t>(from[i]) << 8 * i : 0;
-    }
-    uint2 low = widen_four<f16>(static_cast<uint32_t>(bytes));
-    uint2 high = widen_four<f16>(static_cast<uint32_t>(bytes >> 32));
-    octet read;
-    unpack_eight<f16>(read.values, {low.x, low.y, high.x, high.y});
-    return read;
-}
-
 __global__ void __launch_bounds__(THREADS) gemm_simt(const simt_arguments a)
 {
     const gw_gemm_problem &p = a.gemm;
@@ -66,8 +46,8 @@ __global__ void __launch_bounds__(THREADS) gemm_simt(const simt_arguments a)
         octet w[SIDE];
 #pragma unroll
         for (int i = 0; i < SIDE; i++) {
-            x[i] = read_operand(p.x, gw_min(first_row + i, rows - 1), depth, p.k);
-            w[i] = read_operand(p.w, gw_min(first_column + i, p.n - 1), depth, p.k);
+            x[i] = read_octet_or_e4m3(p.x, gw_min(first_row + i, rows - 1), depth, p.k);
+            w[i] = read_octet_or_e4m3(p.w, gw_min(first_column + i, p.n - 1), depth, p.k);
         }
 #pragma unroll
         for (int i = 0; i < SIDE * SIDE * OCTET; i++)

@@ -76,6 +76,20 @@ __global__ void __launch_bounds__(MAX_THREADS) norm(const gw_norm_problem p)
     });
 }
 
+template <bool CODED>
+__device__ __forceinline__ octet read_entry(const gw_embedding_problem &p, int lookup, int32_t entry, int64_t column)
+{
+    if constexpr (!CODED)
+        return read_octet(p.tables[lookup], entry, column, p.width);
+    const gw_row_coding &coding = p.codings[lookup];
+    const float scale = coding.scales ? coding.scales[entry] : 1;
+    octet values = coding.centre ? read_octet(coding.centre, column, p.width) : octet{};
+    add_to(values, read_octet_or_e4m3(p.tables[lookup], entry, column, p.width), scale);
+    return values;
+}
+
+/* Tables in e4m3 take more registers, which the others are spared. */
+template <bool CODED>
 __global__ void __launch_bounds__(MAX_THREADS) embedding(const gw_embedding_problem p)
 {
     normalise_row(p, GW_LAYER_NORM, p.norm.gain != nullptr, p.y_moments, [&](int64_t row) {
@@ -88,8 +102,7 @@ __global__ void __launch_bounds__(MAX_THREADS) embedding(const gw_embedding_prob
 #pragma unroll
             for (int i = 0; i < GW_MAX_LOOKUPS; i++)
                 if (i < p.lookups)
-                    add_to(sum, read_octet(p.tables[i], entries[i], column, p.width),
-                           p.scales[i] != 0 ? p.scales[i] : 1);
+                    add_to(sum, read_entry<CODED>(p, i, entries[i], column), p.scales[i] != 0 ? p.scales[i] : 1);
             return sum;
         };
     });
@@ -112,5 +125,9 @@ gw_status gw_norm_cuda(const gw_stream *stream, const gw_call *call, gw_error *e
 gw_status gw_embedding_cuda(const gw_stream *stream, const gw_call *call, gw_error *err)
 {
     const gw_embedding_problem &problem = call->problem.embedding;
-    return launch(stream, embedding, block_a_row(problem.rows, problem.width), problem, err);
+    bool coded = false;
+    for (int i = 0; i < problem.lookups; i++)
+        coded |= problem.tables[i].dtype == GW_E4M3 || problem.codings[i].scales || problem.codings[i].centre;
+    return launch(stream, coded ? embedding<true> : embedding<false>, block_a_row(problem.rows, problem.width), problem,
+                  err);
 }
