@@ -1,0 +1,163 @@
+/* libsndfile goes first on a file, since ffmpeg takes a tenth of a second to start. A pipe cannot be tried twice, so
+ * there ffmpeg goes first. */
+#include "io/audio/decoder.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define INSTALL_FFMPEG "install ffmpeg (apt install ffmpeg) and put it on PATH"
+
+static void close_file(gw_audio_decoder *d)
+{
+    if (d->file)
+        (void)d->sf.close(d->file);
+    d->file = NULL;
+}
+
+/* Leaves d->file NULL if libsndfile cannot read it. */
+static gw_status try_sndfile(gw_audio_decoder *d, gw_error *err)
+{
+    GW_TRY(gw_sndfile_load(&d->sf, err));
+    /* Some versions close the descriptor on failure, whatever they are told. */
+    d->file = d->sf.open_fd(fcntl(d->descriptor, F_DUPFD_CLOEXEC, 3), SFM_READ, &d->header, SF_TRUE);
+    if (d->file) {
+        const bool known = !d->is_pipe && d->header.frames != SF_COUNT_MAX;
+        d->form = (gw_audio_info){.duration = known ? (double)d->header.frames / d->header.samplerate : -1,
+                                  .sample_rate = d->header.samplerate,
+                                  .channels = d->header.channels};
+    }
+    return GW_OK;
+}
+
+static gw_status start_ffmpeg(gw_audio_decoder *d, gw_error *err)
+{
+    d->ffmpeg = (gw_ffmpeg){.form = d->form, .cancel = d->cancel, .user = d->user};
+    if (!d->is_pipe)
+        (void)lseek(d->descriptor, 0, SEEK_SET);
+    GW_TRY(gw_ffmpeg_start(&d->ffmpeg, d->descriptor, d->is_pipe, err));
+    d->form = d->ffmpeg.form;
+    return GW_OK;
+}
+
+static gw_status examine(gw_audio_decoder *d, gw_error *err)
+{
+    static const char lfs_pointer[] = "version https://git-lfs.";
+    char opening[sizeof lfs_pointer] = "";
+    struct stat file;
+    if (fstat(d->descriptor, &file) != 0 || (fcntl(d->descriptor, F_GETFL) & O_ACCMODE) == O_WRONLY)
+        return GW_FAIL(err, GW_BAD_FILE, "is not open for reading");
+    if (S_ISDIR(file.st_mode))
+        return GW_FAIL(err, GW_BAD_FILE, "is a folder: name the audio files in it");
+    if (isatty(d->descriptor))
+        return GW_FAIL(err, GW_BAD_FILE, "is a terminal: name an audio file, or pipe one in");
+    d->is_pipe = !S_ISREG(file.st_mode) || lseek(d->descriptor, 0, SEEK_CUR) != 0;
+    d->file_bytes = file.st_size;
+    if (!d->is_pipe && file.st_size == 0)
+        return GW_FAIL(err, GW_BAD_FILE, "is empty (0 bytes)");
+    if (pread(d->descriptor, opening, sizeof opening - 1, 0) > 0 && strcmp(opening, lfs_pointer) == 0)
+        return GW_FAIL(err, GW_BAD_FILE, "is a Git LFS pointer, not audio: run git lfs pull");
+    return GW_OK;
+}
+
+gw_status gw_audio_decoder_open(gw_audio_decoder *d, gw_error *err)
+{
+    GW_TRY(examine(d, err));
+    if (!d->is_pipe)
+        GW_TRY(try_sndfile(d, err));
+    const gw_status status = d->file ? GW_OK : start_ffmpeg(d, err);
+    if (status != GW_UNSUPPORTED)
+        return status;
+    if (d->is_pipe)
+        GW_TRY(try_sndfile(d, err));
+    return d->file ? GW_OK
+                   : GW_FAIL(err, GW_UNSUPPORTED, "is not in a form that libsndfile reads%s: if it is audio, %s",
+                             d->is_pipe ? " from a pipe" : "", INSTALL_FFMPEG);
+}
+
+/* libsndfile stops at damage; at the length in the header, which for a WAV file that was never closed is 0, and for
+ * some MP3 files a guess; and at the end of the first of several MP3 or Ogg files that were joined. */
+static bool stopped_early(const gw_audio_decoder *d)
+{
+    enum { TAG_BYTES = 4096 };
+    const int container = d->header.format & SF_FORMAT_TYPEMASK;
+    const bool bytes_left = !d->is_pipe && d->file_bytes - lseek(d->descriptor, 0, SEEK_CUR) > TAG_BYTES;
+    return d->sf.error(d->file) != 0 ||
+           (bytes_left && (container == SF_FORMAT_MPEG || container == SF_FORMAT_OGG || d->frames == 0));
+}
+
+static bool is_cut_short(const gw_audio_decoder *d)
+{
+    /* Programs that write to a pipe put about 2 or 4 GiB where the size belongs. */
+    enum { LEAST_PLACEHOLDER = 0x7FFF0000 };
+    static const char data_size[] = "\ndata : ", correction[] = " (should be ";
+    if (d->is_pipe || (d->header.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG)
+        return false;
+    /* libsndfile corrects a WAV header, and says so only in its log. */
+    char log[4096] = "", *rest = log;
+    (void)d->sf.command(d->file, SFC_GET_LOG_INFO, log, sizeof log);
+    const char *line = strstr(log, data_size);
+    const long long promised = line ? strtoll(line + strlen(data_size), &rest, 10) : LEAST_PLACEHOLDER;
+    return (promised < LEAST_PLACEHOLDER && strncmp(rest, correction, strlen(correction)) == 0) ||
+           (double)d->frames / d->form.sample_rate < d->form.duration - 1;
+}
+
+/* Lets ffmpeg go on from where libsndfile has stopped. `scratch` holds `capacity` frames. */
+static gw_status hand_over(gw_audio_decoder *d, float *scratch, size_t capacity, gw_error *err)
+{
+    const gw_status status = d->is_pipe ? GW_UNSUPPORTED : start_ffmpeg(d, err);
+    if (status == GW_UNSUPPORTED) {
+        gw_ffmpeg_close(&d->ffmpeg);
+        gw_error_set(&d->damage, "only the first %.1f s could be read; for the rest, " INSTALL_FFMPEG,
+                     (double)d->frames / d->form.sample_rate);
+        return GW_OK;
+    }
+    GW_TRY(status);
+    for (size_t count = 1; count > 0 && d->ffmpeg.frames < d->frames;) {
+        const size_t wanted = (size_t)gw_min((int64_t)capacity, d->frames - d->ffmpeg.frames);
+        GW_TRY(gw_ffmpeg_read(&d->ffmpeg, scratch, wanted, &count, err));
+    }
+    return GW_OK;
+}
+
+gw_status gw_audio_decoder_read(gw_audio_decoder *d, float *frames, size_t capacity, size_t *count, gw_error *err)
+{
+    *count = 0;
+    if (d->file) {
+        *count = (size_t)gw_max(d->sf.readf_float(d->file, frames, (sf_count_t)capacity), 0);
+        d->frames += (int64_t)*count;
+        if (*count == capacity && d->sf.error(d->file) == 0)
+            return GW_OK;
+        const bool early = stopped_early(d);
+        if (!early && is_cut_short(d))
+            gw_error_set(&d->damage, "is cut short: it ends after %.1f s, and its header promises more",
+                         (double)d->frames / d->form.sample_rate);
+        /* A block with an error may hold silence in place of samples. */
+        if (d->sf.error(d->file) != 0 && *count == capacity) {
+            d->frames -= (int64_t)*count;
+            *count = 0;
+        }
+        close_file(d);
+        frames += *count * (size_t)d->form.channels;
+        if (early)
+            GW_TRY(hand_over(d, frames, capacity - *count, err));
+    }
+    if (!d->ffmpeg.started)
+        return GW_OK;
+    size_t more;
+    const gw_status status = gw_ffmpeg_read(&d->ffmpeg, frames, capacity - *count, &more, err);
+    *count += more;
+    d->frames += (int64_t)more;
+    if (status == GW_OK && *count < capacity && d->ffmpeg.complaint[0])
+        gw_error_set(&d->damage, "is damaged or cut short, so some sound may be missing (ffmpeg: %s)",
+                     d->ffmpeg.complaint);
+    return status;
+}
+
+void gw_audio_decoder_close(gw_audio_decoder *d)
+{
+    close_file(d);
+    gw_ffmpeg_close(&d->ffmpeg);
+}

@@ -1,0 +1,207 @@
+/* The file is ffmpeg's standard input, so no name can be taken for a flag or an address. It answers in the Sun AU
+ * format, whose header is six numbers and sets no limit on the length. */
+#include "io/audio/ffmpeg.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { CANCEL_MILLISECONDS = 50 };
+
+/* Returns an errno. */
+static int spawn(gw_ffmpeg *f, int input, int output, int log)
+{
+    char rate[16], channels[16];
+    (void)snprintf(rate, sizeof rate, "%d", f->form.sample_rate);
+    (void)snprintf(channels, sizeof channels, "%d", f->form.channels);
+    /* clang-format off */
+    char *const arguments[] = {
+        "ffmpeg", "-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-threads", "1",
+        "-protocol_whitelist", f->reads_pipe ? "pipe" : "file", "-i", f->reads_pipe ? "pipe:0" : "file:/dev/stdin",
+        "-vn", "-sn", "-dn", "-map_metadata", "-1", "-ar", rate, "-ac", channels, /* 0 keeps the file's own */
+        "-c:a", "pcm_f32be", "-f", "au", "pipe:1", NULL};
+    /* clang-format on */
+    posix_spawn_file_actions_t actions;
+    int cause = posix_spawn_file_actions_init(&actions);
+    if (cause)
+        return cause;
+    const int streams[] = {input, output, log};
+    for (int i = 0; i < 3 && !cause; i++)
+        cause = posix_spawn_file_actions_adddup2(&actions, streams[i], i);
+    if (!cause)
+        cause = posix_spawnp(&f->process, arguments[0], &actions, NULL, arguments, environ);
+    (void)posix_spawn_file_actions_destroy(&actions);
+    return cause;
+}
+
+static void close_stream(int *descriptor)
+{
+    if (*descriptor >= 0)
+        (void)close(*descriptor);
+    *descriptor = -1;
+}
+
+static gw_status launch(gw_ffmpeg *f, int input, gw_error *err)
+{
+    int samples[2] = {-1, -1}, log[2] = {-1, -1};
+    int cause = pipe2(samples, O_CLOEXEC) || pipe2(log, O_CLOEXEC) ? errno : spawn(f, input, samples[1], log[1]);
+    close_stream(&samples[1]);
+    close_stream(&log[1]);
+    f->samples = samples[0];
+    f->log = log[0];
+    f->started = true;
+    if (!cause)
+        return GW_OK;
+    f->process = 0;
+    char buffer[128];
+    return GW_FAIL(err, cause == ENOENT || cause == EACCES ? GW_UNSUPPORTED : GW_BAD_FILE, "cannot start ffmpeg: %s",
+                   strerror_r(cause, buffer, sizeof buffer));
+}
+
+static const char *after(const char *text, const char *marker)
+{
+    const char *found = strstr(text, marker);
+    return found ? found + strlen(marker) : NULL;
+}
+
+/* "01:02:03.45", or "N/A". */
+static double seconds_of(const char *text)
+{
+    static const double units[] = {3600, 60, 1, 0.01};
+    double seconds = 0;
+    for (size_t i = 0; i < GW_COUNT(units); i++) {
+        char *end;
+        seconds += units[i] * (double)strtol(text, &end, 10);
+        if (end == text)
+            return -1;
+        text = end + (*end != '\0');
+    }
+    return seconds;
+}
+
+static void note_line(gw_ffmpeg *f)
+{
+    const char *duration = after(f->line, "[info]   Duration: "), *error = after(f->line, "[error] ");
+    if (duration && f->form.duration < 0)
+        f->form.duration = seconds_of(duration);
+    error = error ? error : after(f->line, "[fatal] ");
+    if (!error || f->complaint[0] || strstr(f->line, "[info] "))
+        return;
+    const char *unnamed = after(error, f->reads_pipe ? "pipe:0: " : "/dev/stdin: ");
+    (void)snprintf(f->complaint, sizeof f->complaint, "%s", unnamed ? unnamed : error);
+}
+
+static void read_log(gw_ffmpeg *f)
+{
+    char block[4096];
+    const ssize_t size = read(f->log, block, sizeof block);
+    if (size == 0 || (size < 0 && errno != EINTR))
+        close_stream(&f->log);
+    for (ssize_t i = 0; i < size; i++)
+        if (block[i] == '\n') {
+            f->line[f->line_size] = '\0';
+            f->line_size = 0;
+            note_line(f);
+        } else if (f->line_size + 1 < sizeof f->line) {
+            f->line[f->line_size++] = block[i];
+        }
+}
+
+/* Stops short only when both streams have ended. The log is read meanwhile, or ffmpeg would block on it. */
+static gw_status receive(gw_ffmpeg *f, void *bytes, size_t wanted, size_t *size, gw_error *err)
+{
+    for (*size = 0; *size < wanted && (f->samples >= 0 || f->log >= 0);) {
+        struct pollfd streams[] = {{.fd = f->log, .events = POLLIN}, {.fd = f->samples, .events = POLLIN}};
+        if (poll(streams, GW_COUNT(streams), CANCEL_MILLISECONDS) <= 0 && f->cancel && f->cancel(f->user))
+            return GW_FAIL(err, GW_CANCELLED, "reading was cancelled");
+        if (streams[0].revents) {
+            read_log(f);
+        } else if (streams[1].revents) {
+            const ssize_t more = read(f->samples, (char *)bytes + *size, wanted - *size);
+            if (more > 0)
+                *size += (size_t)more;
+            else if (more == 0 || errno != EINTR)
+                close_stream(&f->samples);
+        }
+    }
+    return GW_OK;
+}
+
+/* 0 for success, and also where the program ignores SIGCHLD and so cannot know. */
+static int reap(gw_ffmpeg *f)
+{
+    int ending = 0;
+    while (f->process && waitpid(f->process, &ending, 0) < 0 && errno == EINTR)
+        continue;
+    f->process = 0;
+    return ending;
+}
+
+static gw_status refuse(const gw_ffmpeg *f, gw_error *err)
+{
+    if (strstr(f->complaint, "does not contain any stream"))
+        return GW_FAIL(err, GW_BAD_FILE, "has no audio track");
+    const char *complaint = f->complaint[0] ? f->complaint : "it stopped without a reason";
+    if (f->frames > 0)
+        return GW_FAIL(err, GW_BAD_FILE, "ffmpeg failed after %.1f s: %s", (double)f->frames / f->form.sample_rate,
+                       complaint);
+    return GW_FAIL(err, GW_BAD_FILE, "is not audio, or is damaged (ffmpeg: %s)%s", complaint,
+                   f->reads_pipe ? "; most MP4 and M4A files cannot be read from a pipe, so give the file's name" : "");
+}
+
+gw_status gw_ffmpeg_start(gw_ffmpeg *f, int descriptor, bool is_pipe, gw_error *err)
+{
+    enum { MAGIC, DATA_OFFSET, DATA_SIZE, ENCODING, RATE, CHANNELS, FIELDS };
+    uint32_t header[FIELDS] = {0};
+    char annotation[256];
+    size_t size;
+    f->reads_pipe = is_pipe;
+    f->form.duration = -1;
+    GW_TRY(launch(f, descriptor, err));
+    GW_TRY(receive(f, header, sizeof header, &size, err));
+    const size_t annotation_size = be32toh(header[DATA_OFFSET]) - sizeof header;
+    if (size < sizeof header || memcmp(header, ".snd", 4) != 0 || annotation_size > sizeof annotation)
+        return refuse(f, err);
+    f->form.sample_rate = (int32_t)be32toh(header[RATE]);
+    f->form.channels = (int32_t)be32toh(header[CHANNELS]);
+    return receive(f, annotation, annotation_size, &size, err);
+}
+
+gw_status gw_ffmpeg_read(gw_ffmpeg *f, float *frames, size_t capacity, size_t *count, gw_error *err)
+{
+    const size_t frame_size = (size_t)f->form.channels * sizeof *frames;
+    size_t size;
+    const gw_status status = receive(f, frames, capacity * frame_size, &size, err);
+    *count = size / frame_size;
+    f->frames += (int64_t)*count;
+    for (size_t i = 0; i < size / sizeof *frames; i++) {
+        uint32_t bits;
+        memcpy(&bits, frames + i, sizeof bits);
+        bits = be32toh(bits);
+        memcpy(frames + i, &bits, sizeof bits);
+    }
+    if (status != GW_OK || *count == capacity)
+        return status;
+    /* It reports success for an MP4 file whose samples have gone by in the pipe before their index came. */
+    return reap(f) != 0 || (f->frames == 0 && f->complaint[0]) ? refuse(f, err) : GW_OK;
+}
+
+void gw_ffmpeg_close(gw_ffmpeg *f)
+{
+    if (!f->started)
+        return;
+    if (f->process)
+        (void)kill(f->process, SIGKILL);
+    (void)reap(f);
+    close_stream(&f->samples);
+    close_stream(&f->log);
+    f->started = false;
+}

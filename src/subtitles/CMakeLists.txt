@@ -1,0 +1,3 @@
+godwit_layer(subtitles
+  SOURCES cues.c json.c lines.c subtitles.c
+  USES godwit_text)
