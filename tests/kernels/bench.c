@@ -59,6 +59,8 @@ static gw_status launch(bench *b, int64_t turn, gw_error *err)
 {
     if (b->copies)
         b->call.problem.gemm.w.data = b->copies + turn % b->copy_count * b->copy_bytes;
+    if (b->trial.copies)
+        b->trial.rotate(&b->trial, &b->call.problem, turn);
     return gw_kernel_launch(b->kernel, b->trial.stream, &b->call, err);
 }
 
@@ -73,6 +75,7 @@ static gw_status launch_all(void *context, gw_error *err)
 static gw_status time_on_gpu(bench *b, double rough, double *microseconds, gw_error *err)
 {
     b->calls = gw_max(gw_max(MIN_CALLS, gw_min(MAX_CALLS, (int64_t)(replay_microseconds / rough))), b->copy_count);
+    b->calls = gw_round_up(b->calls, gw_max(b->trial.copies, 1));
     gw_recording *recording;
     GW_TRY(gw_stream_record(b->trial.stream, launch_all, b, &recording, err));
     float replay = 0;
@@ -268,6 +271,25 @@ static void parse_shape(const gw_suite *suite, const char *shape, int64_t *sizes
     }
 }
 
+static void bench_shapes(gw_harness *harness, const gw_suite *suite, const gw_stream *stream, const char *shapes,
+                         gw_bench_request request)
+{
+    for (const char *next = shapes; *next;) {
+        char shape[256];
+        size_t length = strcspn(next, ",");
+        snprintf(shape, sizeof shape, "%.*s", (int)length, next);
+        request.shape = shape;
+        const char *group = suite->group ? suite->group(shape) : NULL;
+        if (group) {
+            bench_shapes(harness, suite, stream, group, request);
+        } else {
+            parse_shape(suite, shape, request.sizes);
+            bench_shape(harness, suite, stream, shape, request);
+        }
+        next += length + (next[length] == ',');
+    }
+}
+
 void gw_bench_suite(gw_harness *harness, const gw_suite *suite, const gw_stream *stream)
 {
     const gw_options *options = &harness->options;
@@ -277,12 +299,5 @@ void gw_bench_suite(gw_harness *harness, const gw_suite *suite, const gw_stream 
     if (request.dtype == GW_DTYPE_AUTO)
         request.dtype = on_cpu ? GW_F32 : GW_F16;
     request.without_moments = on_cpu; /* where no model uses them */
-    for (const char *next = options->shapes ? options->shapes : suite->default_shapes; *next;) {
-        char shape[64];
-        size_t length = strcspn(next, ",");
-        snprintf(shape, sizeof shape, "%.*s", (int)length, next);
-        parse_shape(suite, shape, request.sizes);
-        bench_shape(harness, suite, stream, shape, request);
-        next += length + (next[length] == ',');
-    }
+    bench_shapes(harness, suite, stream, options->shapes ? options->shapes : suite->default_shapes, request);
 }

@@ -57,7 +57,7 @@ static bool run_on_poison(const row_check *check, const gw_call *call, const gw_
 
 static void check_call(const row_check *check, const gw_call *call, const gw_buffer *workspace, bool last)
 {
-    char label[768];
+    char label[1024];
     label_call(check, call, label, sizeof label);
     gw_error finding;
     bool passed = run_on_poison(check, call, workspace, label, &finding) &&

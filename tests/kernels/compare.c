@@ -51,6 +51,10 @@ void gw_prepare_expectations(gw_trial *trial)
         return;
     gw_shape shape = trial->output->shape;
     trial->expected = gw_trial_alloc(trial, shape.rows, sizeof(gw_bounded *));
+    if (trial->expect) {
+        trial->expect(trial);
+        return;
+    }
     for (int64_t row = 0; row < shape.rows; row++) {
         bool at_edge = row + 1 == shape.rows || !trial->live[row + 1];
         if (trial->live[row] && (at_edge || row % trial->sample_step == 0))
@@ -200,6 +204,8 @@ void gw_poison_outputs(const gw_trial *trial, const gw_buffer *workspace)
     gw_poison(trial, trial->output);
     if (trial->moments)
         gw_poison(trial, trial->moments);
+    for (int i = 0; i < trial->statistic_count; i++)
+        gw_poison(trial, trial->statistics[i].buffer);
     if (workspace)
         gw_poison(trial, workspace);
 }
@@ -215,6 +221,21 @@ static bool fetch_within_guards(const gw_trial *trial, const gw_buffer *output, 
     return rows <= output->shape.rows && gw_guards_intact(output, rows);
 }
 
+static bool statistic_is_right(const gw_trial *trial, int index, gw_error *finding)
+{
+    const gw_statistic *statistic = &trial->statistics[index];
+    if (!fetch_within_guards(trial, statistic->buffer, 1))
+        return FOUND(finding, "wrote outside statistic %d", index);
+    const float *got = gw_image_row(statistic->buffer, 0);
+    for (int64_t i = 0; i < statistic->buffer->shape.width; i++) {
+        const gw_bounded want = statistic->expected[i];
+        if (!(want.error < 0) && got[i] != want.value && (isinf(want.value) || !is_within(got[i], want)))
+            return FOUND(finding, "statistic %d, element %" PRId64 " of %" PRId64 ": %.10g, expected %.10g +- %.3g",
+                         index, i, statistic->buffer->shape.width, got[i], want.value, want.error);
+    }
+    return true;
+}
+
 bool gw_outputs_are_right(const gw_trial *trial, const gw_call *call, const gw_buffer *workspace, gw_error *finding)
 {
     if (!fetch_within_guards(trial, trial->output, trial->output->shape.rows))
@@ -225,6 +246,9 @@ bool gw_outputs_are_right(const gw_trial *trial, const gw_call *call, const gw_b
         return live_rows_pass(trial, call, check_bits, "bit patterns", finding);
     if (!live_rows_pass(trial, call, check_values, "elements", finding))
         return false;
+    for (int i = 0; i < trial->statistic_count; i++)
+        if (!statistic_is_right(trial, i, finding))
+            return false;
     if (!trial->moments)
         return true;
     if (!fetch_within_guards(trial, trial->moments, moment_parts(trial, call)))
@@ -252,6 +276,8 @@ static bool same_bytes(const gw_buffer *a, const gw_buffer *b, int64_t row, int6
 
 bool gw_outputs_are_unchanged(const gw_trial *trial, const gw_call *call, gw_error *finding)
 {
+    if (trial->may_race)
+        return true;
     gw_shape shape = trial->output->shape;
     gw_buffer now = fetch_anew(trial, trial->output);
     for (int64_t row = 0; row < shape.rows; row++)

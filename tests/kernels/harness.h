@@ -31,6 +31,7 @@ typedef struct gw_harness {
 enum { GW_MAX_SIZES = 4 };
 
 typedef struct gw_bench_request {
+    const char *shape;
     int64_t sizes[GW_MAX_SIZES];
     gw_dtype dtype;
     const char *epilogue;
@@ -45,8 +46,9 @@ typedef struct gw_suite {
     bool (*build_case)(gw_trial *trial, int number);
 
     /* For an op that can be timed. */
-    int sizes;
+    int sizes; /* 0: the suite reads a shape's text itself */
     const char *default_shapes;
+    const char *(*group)(const char *name); /* optional: the shapes that a name stands for, or NULL */
     /* Fills the trial and returns its floating-point operations. */
     double (*build_bench)(gw_trial *trial, const gw_bench_request *request);
 } gw_suite;

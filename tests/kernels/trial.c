@@ -208,6 +208,11 @@ const int32_t *gw_input_integers(gw_trial *trial, int64_t count, const int32_t *
     return gw_input_words(trial, 1, count, integers)->matrix.data;
 }
 
+const gw_buffer *gw_blank_input(gw_trial *trial, gw_shape shape)
+{
+    return new_buffer(trial, shape, INPUT_FILLER);
+}
+
 int64_t gw_input_live_rows(gw_trial *trial, int64_t rows, int live, const int32_t **on_device)
 {
     if (live == 0)
@@ -224,6 +229,27 @@ gw_buffer *gw_output_buffer(gw_trial *trial, gw_shape shape)
     buffer->poison = device_alloc(trial, buffer->bytes);
     gw_trial_copy(trial, buffer->poison, buffer->image, buffer->bytes);
     return buffer;
+}
+
+const gw_buffer *gw_statistic_buffer(gw_trial *trial, int64_t count)
+{
+    gw_statistic *statistic = &trial->statistics[trial->statistic_count++];
+    statistic->buffer = gw_output_buffer(trial, (gw_shape){1, count, GW_F32, GW_PACKED});
+    statistic->expected = gw_trial_alloc(trial, count, sizeof *statistic->expected);
+    for (int64_t i = 0; i < count; i++)
+        statistic->expected[i] = GW_ANYTHING;
+    return statistic->buffer;
+}
+
+void gw_start_output_at(gw_trial *trial, const gw_buffer *output, float value)
+{
+    const gw_shape shape = output->shape;
+    float *values = gw_trial_alloc(trial, shape.width, sizeof *values);
+    for (int64_t i = 0; i < shape.width; i++)
+        values[i] = value;
+    for (int64_t row = 0; row < shape.rows; row++)
+        gw_narrow(gw_image_row(output, row), shape.dtype, values, (size_t)shape.width);
+    gw_trial_copy(trial, output->poison, output->image, output->bytes);
 }
 
 gw_matrix gw_result(gw_trial *trial, gw_shape shape, int64_t live_rows, gw_reference_fn *reference)
@@ -289,6 +315,14 @@ const float *gw_host_values(const gw_trial *trial, const void *on_device)
     const gw_buffer *buffer = buffer_holding(trial, on_device);
     return buffer->values +
            ((const char *)on_device - (const char *)buffer->matrix.data) / gw_dtype_size(buffer->shape.dtype);
+}
+
+void *gw_host_address(const gw_trial *trial, const void *on_device)
+{
+    if (!on_device)
+        return NULL;
+    const gw_buffer *buffer = buffer_holding(trial, on_device);
+    return buffer->image + ((const unsigned char *)on_device - buffer->block);
 }
 
 const int32_t *gw_host_integers(const gw_trial *trial, const int32_t *on_device)

@@ -12,6 +12,8 @@ typedef struct gw_bounded {
     double value, error;
 } gw_bounded;
 
+#define GW_ANYTHING ((gw_bounded){0, -1})
+
 typedef enum gw_placement {
     GW_PACKED,
     GW_GAPS,     /* between rows, which start on multiples of 16 bytes */
@@ -34,7 +36,13 @@ typedef struct gw_buffer {
     const float *values;  /* an input's elements after rounding, [rows, width] */
 } gw_buffer;
 
-enum { GW_MAX_BUFFERS = 32, GW_MAX_FORMS = 2 };
+/* A row of FP32 results beside the main output. An infinite one must be met exactly. */
+typedef struct gw_statistic {
+    const gw_buffer *buffer;
+    gw_bounded *expected;
+} gw_statistic;
+
+enum { GW_MAX_BUFFERS = 32, GW_MAX_FORMS = 2, GW_MAX_STATISTICS = 2 };
 
 typedef struct gw_trial gw_trial;
 
@@ -52,7 +60,7 @@ struct gw_trial {
 
     gw_problem forms[GW_MAX_FORMS]; /* one problem, with each layout of its weights */
     int form_count;
-    char notes[128]; /* what the op's own description leaves out */
+    char notes[384]; /* what the op's own description leaves out */
 
     gw_buffer *output;
     bool *live;              /* for each row of the output, whether it counts */
@@ -61,6 +69,17 @@ struct gw_trial {
     gw_reference_fn *reference;
     int64_t sample_step;   /* above 1, the other live rows need only be finite */
     gw_bounded **expected; /* for each row of the output; NULL where it was not computed */
+
+    /* For an op whose bounds depend on its whole output. */
+    void (*expect)(gw_trial *trial); /* fills `expected` and the statistics', in place of `reference` */
+    const void *details;
+    gw_statistic statistics[GW_MAX_STATISTICS];
+    int statistic_count;
+    bool may_race; /* so a second call may give other bits */
+
+    /* A timing's calls take turns with this many copies of some inputs. */
+    int64_t copies;
+    void (*rotate)(const gw_trial *trial, gw_problem *problem, int64_t turn);
 };
 
 /* For a case's count of live rows, where 0 stands for a problem without one. */
@@ -99,10 +118,17 @@ const float *gw_random_vector(gw_trial *trial, int64_t width, gw_spread spread);
 const gw_buffer *gw_input_words(gw_trial *trial, int64_t rows, int64_t width, const void *words); /* of 32 bits */
 const int32_t *gw_input_integers(gw_trial *trial, int64_t count, const int32_t *integers);
 
+/* All NaN, for the caller to fill and upload. */
+const gw_buffer *gw_blank_input(gw_trial *trial, gw_shape shape);
+
 /* Uploads a case's count of live rows, if it has one, and returns the number of rows that count. */
 int64_t gw_input_live_rows(gw_trial *trial, int64_t rows, int live, const int32_t **on_device);
 
 gw_buffer *gw_output_buffer(gw_trial *trial, gw_shape shape);
+/* Adds a statistic, of which anything is expected. */
+const gw_buffer *gw_statistic_buffer(gw_trial *trial, int64_t count);
+/* Its elements hold this before each call, in place of poison. */
+void gw_start_output_at(gw_trial *trial, const gw_buffer *output, float value);
 /* Makes the trial's main output. */
 gw_matrix gw_result(gw_trial *trial, gw_shape shape, int64_t live_rows, gw_reference_fn *reference);
 /* NULL for a kernel that needs none. */
@@ -115,5 +141,6 @@ bool gw_guards_intact(const gw_buffer *output, int64_t rows);
 
 /* The host's copy of an input, from an address in its first row on the device. NULL gives NULL. */
 const float *gw_host_values(const gw_trial *trial, const void *on_device);
+void *gw_host_address(const gw_trial *trial, const void *on_device); /* as stored, from any row */
 const int32_t *gw_host_integers(const gw_trial *trial, const int32_t *on_device);
 int64_t gw_host_width(const gw_trial *trial, const void *on_device); /* the stride of its values */
