@@ -8,7 +8,7 @@ godwit_layer(cpu
 # Only these two files may hold instructions that some x86-64 processors lack.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
   target_sources(godwit_cpu PRIVATE avx2/kernels.c avx512/kernels.c)
-  set_source_files_properties(avx2/kernels.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties(avx2/kernels.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c;-mfma")
   set_source_files_properties(avx512/kernels.c PROPERTIES
     COMPILE_OPTIONS "-mavx512f;-mavx512vl;-mavx512dq;-mavx512bw;-mfma")
 endif()

@@ -30,8 +30,7 @@ gw_kernel_fn gw_quantize_cpu_plain;
 #define GW_WITH_X86 0
 #endif
 
-/* Need FP32 x, w and y; w in GW_WEIGHT_PANELS; and no x_moments, residual_moments or y_moments.
- * They take any m, n and k, live rows, a bias, every activation and a residual. */
+/* Take every valid problem, except y_moments of a y that is not FP32. */
 gw_kernel_fn gw_gemm_cpu_avx2, gw_gemm_cpu_avx512;
 gw_workspace_fn gw_gemm_cpu_vector_workspace;
 

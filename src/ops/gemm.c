@@ -127,13 +127,7 @@ static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level lev
 {
     if (!gw_has_cpu_level(device, level))
         return gw_needs_cpu_level(level);
-    if (gemm->x.dtype != GW_F32)
-        return "needs fp32 operands";
-    if (gemm->w_layout != GW_WEIGHT_PANELS)
-        return "needs weights in panels";
-    if (gw_gemm_is_scaled(gemm))
-        return "takes no scales or alpha";
-    return uses_moments(gemm) ? "takes no row moments" : NULL;
+    return gemm->y_moments && gemm->y.dtype != GW_F32 ? "takes row moments only of fp32" : NULL;
 }
 
 static const char *cpu_avx512_declines(const gw_device *device, const gw_problem *problem)

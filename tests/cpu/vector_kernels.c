@@ -71,6 +71,21 @@ static void run(gw_kernel_fn *kernel, gw_workspace_fn *workspace, gw_problem pro
     gw_free(call.workspace);
 }
 
+/* Every type holds the weights exactly. */
+static void check_weights_in_rows(const instruction_set *set, gw_problem problem)
+{
+    gw_gemm_problem *gemm = &problem.gemm;
+    const float *weights = gemm->w.data, *expected = gemm->y.data;
+    const int64_t count = gemm->n * gemm->k;
+    for (gw_dtype dtype = GW_F32; dtype <= GW_E4M3; dtype++) {
+        gemm->w = (gw_matrix){random_floats(count), gemm->k, dtype};
+        gw_narrow(gemm->w.data, dtype, weights, (size_t)count);
+        gemm->y = random_matrix(gemm->m, gemm->n);
+        run(set->gemm, gw_gemm_cpu_vector_workspace, problem, (int)dtype);
+        assert_memory_equal(gemm->y.data, expected, (size_t)(gemm->m * gemm->n) * sizeof(float));
+    }
+}
+
 static void check_gemm(const instruction_set *set, int64_t m, int64_t n, int64_t k)
 {
     gw_problem problem = {.gemm = {.m = m, .n = n, .k = k, .bias = random_floats(n)}};
@@ -80,6 +95,7 @@ static void check_gemm(const instruction_set *set, int64_t m, int64_t n, int64_t
     gemm->residual = random_matrix(m, n + 3);
     const float *rows = (gemm->w = random_matrix(n, k)).data, *expected = (gemm->y = random_matrix(m, n)).data;
     run(gw_gemm_cpu_plain, gw_gemm_cpu_plain_workspace, problem, 1);
+    check_weights_in_rows(set, problem);
 
     gemm->w.data = random_floats((int64_t)(gw_panels_bytes(n, k) / sizeof(float)));
     gemm->w_layout = GW_WEIGHT_PANELS;
@@ -102,6 +118,31 @@ static void gemm_is_exact_across_blocks(void **state)
     check_gemm(set, 192, 97, 512);
     check_gemm(set, 389, 401, 259);
     check_gemm(set, 577, 17, 6001); /* several passes */
+}
+
+/* Row i of the weights holds byte i at a depth of its own, so each is read alone by both kinds of product. */
+static void gemm_reads_every_e4m3_value(void **state)
+{
+    enum { VALUES = 256, DEPTH = 37, MOST_ROWS = 50 };
+    const instruction_set *set = set_or_skip(state);
+    uint8_t weights[VALUES][DEPTH] = {{0}};
+    for (int i = 0; i < VALUES; i++)
+        weights[i][i % DEPTH] = (uint8_t)i;
+    const gw_matrix ones = random_matrix(MOST_ROWS, DEPTH), y = random_matrix(MOST_ROWS, VALUES);
+    for (int i = 0; i < MOST_ROWS * DEPTH; i++)
+        ((float *)ones.data)[i] = 1;
+    for (int64_t m = 1; m <= MOST_ROWS; m *= MOST_ROWS) {
+        const gw_gemm_problem gemm = {
+            .m = m, .n = VALUES, .k = DEPTH, .x = ones, .w = {weights, DEPTH, GW_E4M3}, .y = y};
+        run(set->gemm, gw_gemm_cpu_vector_workspace, (gw_problem){.gemm = gemm}, 1);
+        for (int i = 0; i < VALUES; i++) {
+            const int exponent = i >> 3 & 15, mantissa = i & 7;
+            const float magnitude =
+                exponent ? ldexpf((float)(8 + mantissa), exponent - 10) : ldexpf((float)mantissa, -9);
+            const float found = ((const float *)y.data)[(m - 1) * VALUES + i];
+            assert_true(i % 128 == 127 ? isnan(found) : found == (i < 128 ? magnitude : -magnitude));
+        }
+    }
 }
 
 static void check_attention(const instruction_set *set, int32_t size, bool causal)
@@ -203,6 +244,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         FOR_SET(gemm_is_exact_across_blocks, avx2),    FOR_SET(gemm_is_exact_across_blocks, avx512),
+        FOR_SET(gemm_reads_every_e4m3_value, avx2),    FOR_SET(gemm_reads_every_e4m3_value, avx512),
         FOR_SET(attention_agrees_across_blocks, avx2), FOR_SET(attention_agrees_across_blocks, avx512),
         FOR_SET(activations_keep_fp32_accuracy, avx2), FOR_SET(activations_keep_fp32_accuracy, avx512),
     };

@@ -94,8 +94,10 @@ static void cpu_levels(void **state)
     for (gw_cpu_level level = GW_CPU_PLAIN; level <= GW_CPU_AVX512; level++) {
         gw_device cpu = described_cpu(level);
         gw_problem gemm = gemm_of(128, 768, 768, GW_F32);
-        assert_string_equal(chosen(&gw_gemm_op, cpu, gemm), "cpu_plain");
+        assert_string_equal(chosen(&gw_gemm_op, cpu, gemm), names[level]);
         gemm.gemm.w_layout = GW_WEIGHT_PANELS;
+        assert_string_equal(chosen(&gw_gemm_op, cpu, gemm), names[level]);
+        gemm = gemm_of(128, 768, 768, GW_F16);
         assert_string_equal(chosen(&gw_gemm_op, cpu, gemm), names[level]);
         gemm.gemm.y_moments = block;
         assert_string_equal(chosen(&gw_gemm_op, cpu, gemm), "cpu_plain");

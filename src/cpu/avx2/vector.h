@@ -1,6 +1,8 @@
 /* What the algorithms in cpu/vector/ need of an instruction set, beyond C's operators on vector types. */
 #pragma once
 
+#include "base/e4m3_x86.h"
+
 #include <immintrin.h>
 #include <stdint.h>
 
@@ -67,4 +69,48 @@ static inline vec vec_max(vec a, vec b)
 static inline vec vec_if_negative(vec test, vec then, vec otherwise)
 {
     return _mm256_blendv_ps(otherwise, then, test);
+}
+
+static inline vec vec_load_f16(const void *from)
+{
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+}
+
+static inline vec vec_load_bf16(const void *from)
+{
+    return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16);
+}
+
+/* Two vectors, GW_E4M3_HALF_FACTOR times too small. */
+static inline void vec_load_e4m3(const void *from, vec *first, vec *second)
+{
+    const __m256i halves = gw_e4m3_as_halves(_mm_loadu_si128(from));
+    *first = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
+    *second = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+}
+
+/* The sum of a's lanes, then of b's. */
+static inline void vec_store_totals(float *to, vec a, vec b)
+{
+    const vec mixed = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
+    const __m128 four = _mm256_castps256_ps128(mixed) + _mm256_extractf128_ps(mixed, 1);
+    _mm_storeu_si64(to, (__m128i)(four + _mm_movehl_ps(four, four)));
+}
+
+/* Each square of 4 x 4 first, and then the squares. */
+static inline void vec_transpose(vec rows[LANES])
+{
+    vec mixed[LANES], squares[LANES];
+    for (int i = 0; i < LANES; i++) {
+        const vec a = rows[i / 4 * 4 + i % 4 / 2], b = rows[i / 4 * 4 + i % 4 / 2 + 2];
+        mixed[i] = i % 2 ? _mm256_unpackhi_ps(a, b) : _mm256_unpacklo_ps(a, b);
+    }
+    for (int i = 0; i < LANES; i++) {
+        const vec a = mixed[i / 4 * 4 + i % 4 / 2], b = mixed[i / 4 * 4 + i % 4 / 2 + 2];
+        squares[i] = i % 2 ? _mm256_unpackhi_ps(a, b) : _mm256_unpacklo_ps(a, b);
+    }
+    for (int i = 0; i < 4; i++) {
+        rows[i] = _mm256_permute2f128_ps(squares[i], squares[i + 4], 0x20);
+        rows[i + 4] = _mm256_permute2f128_ps(squares[i], squares[i + 4], 0x31);
+    }
 }

@@ -1,6 +1,8 @@
 /* The operations of cpu/avx2/vector.h, on 16 lanes. */
 #pragma once
 
+#include "base/e4m3_x86.h"
+
 #include <immintrin.h>
 #include <stdint.h>
 
@@ -60,4 +62,48 @@ static inline vec vec_max(vec a, vec b)
 static inline vec vec_if_negative(vec test, vec then, vec otherwise)
 {
     return _mm512_mask_blend_ps(_mm512_movepi32_mask(_mm512_castps_si512(test)), otherwise, then);
+}
+
+static inline vec vec_load_f16(const void *from)
+{
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+static inline vec vec_load_bf16(const void *from)
+{
+    return (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16);
+}
+
+static inline void vec_load_e4m3(const void *from, vec *first, vec *second)
+{
+    typedef uint16_t halves __attribute__((vector_size(64)));
+    const halves extended = (halves)_mm512_cvtepi8_epi16(_mm256_loadu_si256(from));
+    const __m512i bits = (__m512i)GW_E4M3_HALF_BITS(extended);
+    *first = _mm512_cvtph_ps(_mm512_castsi512_si256(bits));
+    *second = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(bits, 1));
+}
+
+static inline void vec_store_totals(float *to, vec a, vec b)
+{
+    const vec mixed = _mm512_unpacklo_ps(a, b) + _mm512_unpackhi_ps(a, b);
+    const __m256 eight = _mm512_castps512_ps256(mixed) + _mm512_extractf32x8_ps(mixed, 1);
+    const __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+    _mm_storeu_si64(to, (__m128i)(four + _mm_movehl_ps(four, four)));
+}
+
+/* Interleaving the upper rows with the lower ones four times over transposes them. */
+static inline void vec_transpose(vec rows[LANES])
+{
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(LANES / 2));
+#pragma GCC unroll 4
+    for (int round = 0; round < 4; round++) {
+        vec mixed[LANES];
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++)
+            mixed[i] = _mm512_permutex2var_ps(rows[i / 2], i % 2 ? high : low, rows[i / 2 + LANES / 2]);
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++)
+            rows[i] = mixed[i];
+    }
 }

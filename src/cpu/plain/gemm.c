@@ -1,6 +1,7 @@
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
 #include "cpu/plain/rows.h"
+#include "cpu/scaling.h"
 #include "cpu/tasks.h"
 #include "problem/activation.h"
 
@@ -8,25 +9,6 @@
 
 /* An item is a tile of y, so that a row of w is widened once for several rows of x. */
 enum { TILE_ROWS = 16, TILE_COLUMNS = 128 };
-
-typedef struct row_statistics {
-    float mean, inverse_deviation;
-} row_statistics;
-
-/* Absent moments give the statistics that change nothing. */
-static row_statistics statistics_of(gw_row_moments moments, int64_t m, int64_t row, int64_t width)
-{
-    if (!moments.sums)
-        return (row_statistics){0, 1};
-    float sum = 0, squares = 0;
-    for (int64_t part = 0; part < moments.parts; part++) {
-        sum += moments.sums[(part * m + row) * 2];
-        squares += moments.sums[(part * m + row) * 2 + 1];
-    }
-    float mean = moments.about_zero ? 0 : sum / (float)width;
-    float variance = fmaxf(squares / (float)width - mean * mean, 0);
-    return (row_statistics){mean, 1 / sqrtf(variance + moments.epsilon)};
-}
 
 static void load_weights(float *values, const gw_gemm_problem *gemm, int64_t column)
 {
@@ -45,21 +27,16 @@ static float residual_at(const gw_gemm_problem *gemm, int64_t row, int64_t colum
     gw_row_load(&residual, gemm->residual, row, column, 1);
     if (!gemm->residual_moments.sums)
         return residual;
-    row_statistics statistics = statistics_of(gemm->residual_moments, gemm->m, row, gemm->n);
+    gw_row_statistics statistics = gw_statistics_of(gemm->residual_moments, gemm->m, row, gemm->n);
     return (residual - statistics.mean) * statistics.inverse_deviation * gemm->residual_gain[column];
-}
-
-static float scale_at(gw_scales scales, int64_t row)
-{
-    return scales.values ? scales.values[scales.each_row ? row : 0] : 1;
 }
 
 static float output_at(const gw_gemm_problem *gemm, int64_t row, int64_t column, float product)
 {
-    float y = product * scale_at(gemm->w_scale, column) * scale_at(gemm->x_scale, row);
+    float y = product * gw_scale_at(gemm->w_scale, column) * gw_scale_at(gemm->x_scale, row);
     if (gemm->alpha.is_set)
         y *= gemm->alpha.value;
-    y *= statistics_of(gemm->x_moments, gemm->m, row, gemm->k).inverse_deviation;
+    y *= gw_statistics_of(gemm->x_moments, gemm->m, row, gemm->k).inverse_deviation;
     if (gemm->bias)
         y += gemm->bias[column];
     y = gw_activation_apply(gemm->activation, y);

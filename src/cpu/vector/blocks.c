@@ -5,7 +5,7 @@
 size_t gw_gemm_cpu_vector_workspace(const gw_device *device, const gw_problem *problem)
 {
     const gw_gemm_problem *gemm = &problem->gemm;
-    return (size_t)gw_gemm_packed_floats(gemm) * sizeof(float) + gw_scratch_bytes(device, gw_gemm_partial_floats(gemm));
+    return (size_t)gw_gemm_shared_floats(gemm) * sizeof(float) + gw_scratch_bytes(device, gw_gemm_thread_floats(gemm));
 }
 
 gw_attention_scratch gw_attention_scratch_layout(int64_t head_size)
