@@ -27,7 +27,8 @@ typedef struct gw_context_desc {
     const char *device;    /* "auto" (default), "cpu", "cuda" or "cuda:N" */
     gw_warning_fn warning; /* told of stale tactics and the like, for as long as the context lasts; default: NULL */
     void *user;
-    int64_t threads; /* on a CPU; default: 0, the processors available */
+    int64_t threads;         /* on a CPU; default: 0, the processors available */
+    const char *tactic_file; /* where GEMM plans find tuned tactics; default: NULL, as in <godwit/tune.h> */
 } gw_context_desc;
 
 GW_API void gw_context_desc_init(gw_context_desc *desc, size_t size);

@@ -23,11 +23,14 @@
 #include <godwit/decoder.h>
 #include <godwit/device.h>
 #include <godwit/encoder.h>
+#include <godwit/gemm.h>
 #include <godwit/generate.h>
 #include <godwit/model.h>
+#include <godwit/quantize.h>
 #include <godwit/search.h>
 #include <godwit/status.h>
 #include <godwit/tokenizer.h>
+#include <godwit/tune.h>
 #include <godwit/types.h>
 
 #endif

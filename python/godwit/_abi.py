@@ -47,6 +47,7 @@ class ContextDesc(Structure):
         ("warning", WarningFn),
         ("user", c_void_p),
         ("threads", c_int64),
+        ("tactic_file", c_char_p),
     )
 
 

@@ -1,11 +1,7 @@
 #include "base/timing.h"
 
-#if GW_WITH_CUDA
-
-#include <cuda_runtime_api.h>
 #include <stdlib.h>
-
-enum { TIMED_REPLAYS = 15, EVENTS = TIMED_REPLAYS + 1 };
+#include <time.h>
 
 static int compare_floats(const void *left, const void *right)
 {
@@ -13,32 +9,60 @@ static int compare_floats(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* An event follows every replay. The first replay keeps the GPU busy while the host submits the next. */
-static gw_status time_replays(const gw_stream *stream, const gw_recording *recording, cudaEvent_t events[EVENTS],
-                              float *microseconds, gw_error *err)
+float gw_median(float *values, int count)
 {
-    for (int i = 0; i < EVENTS; i++)
+    qsort(values, (size_t)count, sizeof *values, compare_floats);
+    return values[count / 2];
+}
+
+double gw_seconds(void)
+{
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+gw_status gw_stream_time(const gw_stream *stream, gw_recording *recording, float *microseconds, gw_error *err)
+{
+    enum { ROUNDS = 15 };
+    return gw_stream_time_in_turn(stream, &recording, 1, ROUNDS, microseconds, err);
+}
+
+#if GW_WITH_CUDA
+
+#include <cuda_runtime_api.h>
+
+/* An event follows every replay. The first replay keeps the GPU busy while the host submits the next. */
+static gw_status replay_in_turn(const gw_stream *stream, gw_recording *const *recordings, int count, int replays,
+                                cudaEvent_t *events, gw_error *err)
+{
+    for (int i = 0; i <= replays; i++)
         GW_TRY(gw_cuda_check(cudaEventCreate(&events[i]), "creating an event", err));
-    for (int i = 0; i < EVENTS; i++) {
-        GW_TRY(gw_stream_replay(stream, recording, err));
+    for (int i = 0; i <= replays; i++) {
+        GW_TRY(gw_stream_replay(stream, recordings[(i + count - 1) % count], err));
         GW_TRY(gw_cuda_check(cudaEventRecord(events[i], stream->cuda), "recording an event", err));
     }
-    GW_TRY(gw_stream_wait(stream, err));
+    return gw_stream_wait(stream, err);
+}
 
-    float milliseconds[TIMED_REPLAYS];
-    for (int i = 0; i < TIMED_REPLAYS; i++)
-        GW_TRY(gw_cuda_check(cudaEventElapsedTime(&milliseconds[i], events[i], events[i + 1]), "reading events", err));
-    qsort(milliseconds, TIMED_REPLAYS, sizeof *milliseconds, compare_floats);
-    *microseconds = 1000 * milliseconds[TIMED_REPLAYS / 2];
+static gw_status read_median(const cudaEvent_t *first, int count, int rounds, float *microseconds, gw_error *err)
+{
+    float milliseconds[GW_MOST_TIMED_REPLAYS];
+    for (int round = 0; round < rounds; round++, first += count)
+        GW_TRY(gw_cuda_check(cudaEventElapsedTime(&milliseconds[round], first[0], first[1]), "reading events", err));
+    *microseconds = 1000 * gw_median(milliseconds, rounds);
     return GW_OK;
 }
 
-gw_status gw_stream_time(const gw_stream *stream, const gw_recording *recording, float *microseconds, gw_error *err)
+gw_status gw_stream_time_in_turn(const gw_stream *stream, gw_recording *const *recordings, int count, int rounds,
+                                 float *microseconds, gw_error *err)
 {
-    cudaEvent_t events[EVENTS] = {0};
+    cudaEvent_t events[GW_MOST_TIMED_REPLAYS + 1] = {0};
     int previous = gw_stream_enter(stream);
-    gw_status status = time_replays(stream, recording, events, microseconds, err);
-    for (int i = 0; i < EVENTS && events[i]; i++)
+    gw_status status = replay_in_turn(stream, recordings, count, count * rounds, events, err);
+    for (int i = 0; i < count && status == GW_OK; i++)
+        status = read_median(events + i, count, rounds, &microseconds[i], err);
+    for (size_t i = 0; i < GW_COUNT(events) && events[i]; i++)
         (void)cudaEventDestroy(events[i]);
     gw_stream_leave(stream, previous);
     return status;
@@ -46,10 +70,10 @@ gw_status gw_stream_time(const gw_stream *stream, const gw_recording *recording,
 
 #else
 
-gw_status gw_stream_time(const gw_stream *stream, const gw_recording *recording, float *microseconds, gw_error *err)
+gw_status gw_stream_time_in_turn(const gw_stream *stream, gw_recording *const *recordings, int count, int rounds,
+                                 float *microseconds, gw_error *err)
 {
-    (void)stream;
-    (void)recording;
+    (void)stream, (void)recordings, (void)count, (void)rounds;
     *microseconds = 0;
     return GW_FAIL(err, GW_UNSUPPORTED, "this build has no GPU support");
 }

@@ -5,7 +5,20 @@
 
 GW_BEGIN_C
 
-/* The median time of several replays, run back to back after one that is not timed. Returns when all have finished. */
-gw_status gw_stream_time(const gw_stream *stream, const gw_recording *recording, float *microseconds, gw_error *err);
+enum { GW_MOST_TIMED_REPLAYS = 128 };
+
+/* Each recording's median time. They take turns, back to back, after one replay that is not timed; `count` times
+ * `rounds` is at most GW_MOST_TIMED_REPLAYS. Returns when all have finished. */
+gw_status gw_stream_time_in_turn(const gw_stream *stream, gw_recording *const *recordings, int count, int rounds,
+                                 float *microseconds, gw_error *err);
+
+/* The same for one recording, over 15 rounds. */
+gw_status gw_stream_time(const gw_stream *stream, gw_recording *recording, float *microseconds, gw_error *err);
+
+/* Sorts the values. */
+float gw_median(float *values, int count);
+
+/* On the host's monotonic clock. */
+double gw_seconds(void);
 
 GW_END_C

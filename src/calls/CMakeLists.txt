@@ -1,3 +1,3 @@
 godwit_layer(calls
-  SOURCES context.c
+  SOURCES context.c gemm.c gemm_plan.c gemm_stored.c quantize.c tactic_file.c tactic_json.c
   USES godwit_ops godwit_formats)

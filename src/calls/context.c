@@ -1,6 +1,7 @@
 #include "calls/context.h"
 
 #include "base/memory.h"
+#include "calls/tactic_file.h"
 
 #include <inttypes.h>
 
@@ -20,6 +21,9 @@ static gw_status set_up(gw_context *context, const gw_context_desc *desc, gw_err
                        desc->threads, MAX_THREADS);
     context->warning = desc->warning;
     context->user = desc->user;
+    context->tactic_file = desc->tactic_file ? gw_strdup(desc->tactic_file) : NULL;
+    if (desc->tactic_file && !context->tactic_file)
+        return GW_OUT_OF_MEMORY(err);
     GW_TRY(gw_device_find(desc->device, desc->warning, desc->user, &context->device, err));
     if (context->device.kind == GW_CUDA) {
         context->overlap = context->device.sm >= 90 && !gw_switched_off("GODWIT_PDL");
@@ -40,6 +44,7 @@ gw_status gw_context_create(const gw_context_desc *desc, gw_context **out, gw_er
     gw_context *context = gw_alloc(1, sizeof *context);
     if (!context)
         return GW_OUT_OF_MEMORY(err);
+    context->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     gw_status status = set_up(context, &settings, err);
     if (status == GW_OK)
         *out = context;
@@ -53,6 +58,9 @@ void gw_context_destroy(gw_context *context)
     if (!context)
         return;
     gw_pool_destroy(context->pool);
+    gw_tactics_release(&context->known);
+    gw_tactics_release(&context->profiled);
+    gw_free(context->tactic_file);
     gw_free(context);
 }
 
@@ -102,5 +110,52 @@ gw_status gw_context_launch(gw_context *context, void *stream, const gw_choice *
     gw_context_leave(context, &visit);
     if (status != GW_OK)
         gw_error_prefix(err, "kernel %s", choice->kernel->name);
+    return status;
+}
+
+gw_status gw_require_aligned(const char *name, const void *data, gw_dtype dtype, gw_error *err)
+{
+    if ((uintptr_t)data % (uintptr_t)gw_dtype_size(dtype) != 0)
+        return GW_FAIL(err, GW_INVALID, "%s must start on a multiple of %d bytes", name, gw_dtype_size(dtype));
+    return GW_OK;
+}
+
+gw_status gw_context_read_tactics(gw_context *context, gw_error *err)
+{
+    if (atomic_load(&context->has_read_tactics))
+        return GW_OK;
+    /* Outside the lock, which the caller's callback might otherwise wait for. */
+    gw_tactics stored = {0};
+    gw_status status =
+        gw_tactic_file_load(context->tactic_file, &context->device, context->warning, context->user, &stored, err);
+    (void)pthread_mutex_lock(&context->lock);
+    if (status == GW_OK)
+        status = gw_tactics_put_all(&context->known, &stored, err);
+    if (status == GW_OK)
+        status = gw_tactics_put_all(&context->known, &context->profiled, err);
+    (void)pthread_mutex_unlock(&context->lock);
+    atomic_store(&context->has_read_tactics, status == GW_OK);
+    gw_tactics_release(&stored);
+    return status;
+}
+
+gw_status gw_context_keep_tactics(gw_context *context, const gw_tactics *profiled, gw_error *err)
+{
+    (void)pthread_mutex_lock(&context->lock);
+    gw_status status = gw_tactics_put_all(&context->known, profiled, err);
+    if (status == GW_OK)
+        status = gw_tactics_put_all(&context->profiled, profiled, err);
+    (void)pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
+gw_status gw_context_save_tactics(gw_context *context, const char *path, gw_error *err)
+{
+    if (!context)
+        return GW_FAIL(err, GW_INVALID, "gw_context_save_tactics() needs a context");
+    (void)pthread_mutex_lock(&context->lock);
+    gw_status status =
+        gw_tactic_file_save(path ? path : context->tactic_file, &context->device, &context->profiled, err);
+    (void)pthread_mutex_unlock(&context->lock);
     return status;
 }

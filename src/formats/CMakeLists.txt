@@ -1,5 +1,5 @@
 pkg_check_modules(JSON_C REQUIRED IMPORTED_TARGET GLOBAL json-c)
 
 godwit_layer(formats
-  SOURCES config.c file.c generation.c generation_settings.c json.c recipe.c safetensors.c
+  SOURCES config.c file.c generation.c generation_settings.c json.c recipe.c safetensors.c saving.c
   USES godwit_base PkgConfig::JSON_C)

@@ -1,6 +1,7 @@
 #include "io/cache.h"
 
 #include "formats/json.h"
+#include "formats/saving.h"
 #include "io/environment.h"
 
 #include <errno.h>
@@ -35,14 +36,8 @@ __attribute__((format(printf, 3, 4))) static gw_status format_path(gw_path *out,
 
 static gw_status make_parents(const gw_path *path, gw_error *err)
 {
-    gw_path parent = *path;
-    for (char *slash = strchr(parent.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (!gw_is_folder(parent.text) && mkdir(parent.text, 0777) != 0 && errno != EEXIST)
-            return gw_cache_failure(parent.text, err);
-        *slash = '/';
-    }
-    return GW_OK;
+    gw_path failed;
+    return gw_make_parents(path, &failed) ? GW_OK : gw_cache_failure(failed.text, err);
 }
 
 /* Outside refs/ and snapshots/, where other tools would take a leftover for an entry. */

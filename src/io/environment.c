@@ -1,7 +1,8 @@
 #include "io/environment.h"
 
+#include "formats/saving.h"
+
 #include <ctype.h>
-#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -23,28 +24,13 @@ static bool is_set_true(const char *name)
     return false;
 }
 
-/* No shell expands the ~ in a Dockerfile or a service file. */
-static gw_status expand_home(const char *path, gw_path *out, gw_error *err)
-{
-    if (path[0] != '~' || (path[1] != '/' && path[1] != '\0'))
-        return gw_path_join(path, "", out, err);
-    const char *home = gw_environment("HOME");
-    struct passwd entry, *user = NULL;
-    char strings[GW_PATH_BYTES];
-    if (!home && getpwuid_r(getuid(), &entry, strings, sizeof strings, &user) == 0 && user)
-        home = user->pw_dir;
-    if (!home)
-        return GW_FAIL(err, GW_BAD_FILE, "there is no home folder for the model cache: set HF_HOME");
-    return gw_path_join(home, path + (path[1] ? 2 : 1), out, err);
-}
-
 /* `chosen` if there is one, else `name` inside HF_HOME. */
 static gw_status locate(const char *chosen, const char *name, gw_path *out, gw_error *err)
 {
     if (chosen)
-        return expand_home(chosen, out, err);
-    const char *home = gw_environment("HF_HOME"), *caches = gw_environment("XDG_CACHE_HOME");
-    GW_TRY(expand_home(home ? home : caches ? caches : "~/.cache", out, err));
+        return gw_path_expand(chosen, out, err);
+    const char *home = gw_environment("HF_HOME");
+    GW_TRY(home ? gw_path_expand(home, out, err) : gw_cache_home(out, err));
     if (!home)
         GW_TRY(gw_path_join(out->text, "huggingface", out, err));
     return gw_path_join(out->text, name, out, err);

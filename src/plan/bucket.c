@@ -1,24 +1,9 @@
 #include "plan/bucket.h"
 
+#include "ops/gemm_key.h"
+
 #include <inttypes.h>
 #include <string.h>
-
-/* Fine enough that kernels, which skip dead tiles, are chosen for nearly the right size. */
-static int64_t token_capacity(int64_t tokens)
-{
-    static const struct {
-        int64_t limit, step;
-    } ranges[] = {{16, 8}, {64, 16}, {256, 32}, {4096, 64}};
-    enum { STEPS_AN_OCTAVE = 16 };
-
-    for (size_t i = 0; i < GW_COUNT(ranges); i++)
-        if (tokens <= ranges[i].limit)
-            return gw_round_up(tokens, ranges[i].step);
-    int64_t octave = 4096;
-    while (2 * octave < tokens)
-        octave *= 2;
-    return gw_round_up(tokens, octave / STEPS_AN_OCTAVE);
-}
 
 static int64_t sequence_capacity(int64_t sequences)
 {
@@ -42,7 +27,7 @@ gw_status gw_bucket_for(gw_output output, int64_t sequences, int64_t tokens, gw_
                        "a batch of %" PRId64 " sequences and %" PRId64
                        " tokens: it needs a sequence, a token for each, and at most %d tokens",
                        sequences, tokens, GW_MAX_BATCH_TOKENS);
-    const int64_t token_room = token_capacity(tokens);
+    const int64_t token_room = gw_row_capacity(tokens);
     *out = (gw_bucket){.output = output,
                        .sequences = (int32_t)gw_min(sequence_capacity(sequences), token_room),
                        .tokens = (int32_t)token_room};
@@ -53,8 +38,8 @@ gw_status gw_decoder_bucket_for(int64_t sequences, int64_t tokens, int64_t decod
                                 gw_error *err)
 {
     GW_TRY(gw_bucket_for(GW_NEXT_TOKEN_LOGITS, sequences, gw_max(sequences, gw_max(tokens, decoder_tokens)), out, err));
-    out->tokens = (int32_t)token_capacity(tokens);
-    out->decoder_tokens = (int32_t)token_capacity(decoder_tokens);
+    out->tokens = (int32_t)gw_row_capacity(tokens);
+    out->decoder_tokens = (int32_t)gw_row_capacity(decoder_tokens);
     return GW_OK;
 }
 
@@ -63,8 +48,8 @@ void gw_bucket_add_search(gw_bucket *bucket, gw_search_shape least, int32_t step
     enum { LENGTH_STEP = 64 };
     bucket->search = least;
     bucket->search.inputs = bucket->sequences;
-    bucket->search.length = (int32_t)gw_round_up(token_capacity(least.length), LENGTH_STEP);
-    bucket->steps = (int32_t)token_capacity(steps);
+    bucket->search.length = (int32_t)gw_round_up(gw_row_capacity(least.length), LENGTH_STEP);
+    bucket->steps = (int32_t)gw_row_capacity(steps);
 }
 
 gw_input_layout gw_input_layout_for(gw_bucket bucket, const bool used[GW_INDICES])
