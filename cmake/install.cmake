@@ -29,4 +29,4 @@ function(godwit_pkg_config library description)
 endfunction()
 
 godwit_pkg_config(godwit "Transformer kernels, and an engine that runs Hugging Face models on them")
-godwit_pkg_config(godwit-io "Model downloads for Godwit")
+godwit_pkg_config(godwit-io "Model downloads and audio files for Godwit")

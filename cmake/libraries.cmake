@@ -1,4 +1,4 @@
-# The shared libraries that users link: libgodwit, and libgodwit-io for downloads.
+# The shared libraries that users link: libgodwit, and libgodwit-io for downloads and audio files.
 
 # Linking these in lets the libraries be copied to a machine that lacks them.
 set(GODWIT_ARCHIVES)
@@ -28,7 +28,7 @@ function(godwit_library name)
   endif()
 endfunction()
 
-set(core_layers base cpu ops plan formats calls text models tasks)
+set(core_layers base cpu ops plan formats calls text models tasks subtitles)
 if(GODWIT_WITH_CUDA)
   list(APPEND core_layers cuda)
 endif()

@@ -15,7 +15,7 @@
  *     gw_session_destroy(session);
  *     gw_model_close(model);
  *
- * Downloads are in <godwit/hub.h> and libgodwit-io. */
+ * Downloads and audio files are in libgodwit-io: <godwit/hub.h> and <godwit/audio.h>. */
 #ifndef GODWIT_GODWIT_H
 #define GODWIT_GODWIT_H
 
@@ -29,6 +29,7 @@
 #include <godwit/quantize.h>
 #include <godwit/search.h>
 #include <godwit/status.h>
+#include <godwit/subtitles.h>
 #include <godwit/tokenizer.h>
 #include <godwit/tune.h>
 #include <godwit/types.h>

@@ -4,6 +4,7 @@ with godwit.load("sentence-transformers/all-MiniLM-L6-v2") as model:
     vectors = model.embed(["A godwit flies south.", "It does not land on the way."])
 """
 
+from ._audio import read_audio
 from ._devices import Device, devices
 from ._errors import (
     CancelledError,
@@ -21,6 +22,7 @@ from ._generation import Hypothesis
 from ._inputs import Encoding
 from ._model import Model, load
 from ._tokenizer import Tokenizer
+from ._transcript import Segment, Transcript, Word
 
 __version__ = "0.1.0"
 
@@ -37,9 +39,13 @@ __all__ = [
     "Model",
     "NetworkError",
     "OutOfMemoryError",
+    "Segment",
     "Tokenizer",
+    "Transcript",
     "TruncationWarning",
     "UnsupportedError",
+    "Word",
     "devices",
     "load",
+    "read_audio",
 ]

@@ -11,6 +11,7 @@ from ctypes import (
     c_int32,
     c_int64,
     c_size_t,
+    c_uint64,
     c_void_p,
 )
 from typing import Any
@@ -149,6 +150,132 @@ class Hypothesis(Structure):
     )
 
 
+class AudioDesc(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("sample_rate", c_int32),
+        ("channel", c_int32),
+        ("read_ahead", c_double),
+        ("cancel", CancelFn),
+        ("warning", WarningFn),
+        ("user", c_void_p),
+    )
+
+
+class SubtitlesDesc(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("format", c_char_p),
+        ("file", c_char_p),
+        ("max_line_width", c_int32),
+        ("max_words_per_line", c_int32),
+        ("max_line_count", c_int32),
+        ("highlight_words", c_int32),
+    )
+
+
+class TranscribeOptions(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("language", c_char_p),
+        ("task", c_char_p),
+        ("initial_prompt", c_char_p),
+        ("prefix", c_char_p),
+        ("temperature", POINTER(c_double)),
+        ("temperature_count", c_size_t),
+        ("compression_ratio_threshold", c_double),
+        ("logprob_threshold", c_double),
+        ("no_speech_threshold", c_double),
+        ("patience", c_double),
+        ("length_penalty", c_double),
+        ("max_initial_timestamp", c_double),
+        ("suppress_tokens", POINTER(c_int32)),
+        ("suppress_token_count", c_size_t),
+        ("clip_timestamps", POINTER(c_double)),
+        ("clip_timestamp_count", c_size_t),
+        ("prepend_punctuations", c_char_p),
+        ("append_punctuations", c_char_p),
+        ("hallucination_silence_threshold", c_double),
+        ("beam_size", c_int32),
+        ("best_of", c_int32),
+        ("sample_len", c_int32),
+        ("condition_on_previous_text", c_int32),
+        ("carry_initial_prompt", c_int32),
+        ("suppress_blank", c_int32),
+        ("without_timestamps", c_int32),
+        ("word_timestamps", c_int32),
+        ("skip_silence", c_int32),
+        ("split_at_pauses", c_int32),
+        ("batch_size", c_int32),
+        ("look_ahead", c_int32),
+        ("seed", c_uint64),
+    )
+
+
+class Word(Structure):
+    _fields_ = (
+        ("text", POINTER(c_char)),
+        ("text_size", c_size_t),
+        ("start", c_double),
+        ("end", c_double),
+        ("probability", c_double),
+    )
+
+
+class Segment(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("recording", c_size_t),
+        ("id", c_int64),
+        ("start", c_double),
+        ("end", c_double),
+        ("text", POINTER(c_char)),
+        ("text_size", c_size_t),
+        ("tokens", POINTER(c_int32)),
+        ("token_count", c_size_t),
+        ("words", POINTER(Word)),
+        ("word_count", c_size_t),
+        ("language", c_char_p),
+        ("seek", c_int64),
+        ("temperature", c_double),
+        ("avg_logprob", c_double),
+        ("compression_ratio", c_double),
+        ("no_speech_prob", c_double),
+    )
+
+
+class RecordingSummary(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("recording", c_size_t),
+        ("reason", c_char_p),
+        ("language", c_char_p),
+        ("language_probability", c_double),
+        ("duration", c_double),
+        ("segments", c_int64),
+        ("status", c_int32),
+    )
+
+
+ReadFn = CFUNCTYPE(c_int, c_void_p, c_size_t, c_void_p, c_size_t, POINTER(c_size_t), POINTER(Reason))
+SegmentFn = CFUNCTYPE(None, c_void_p, POINTER(Segment))
+FinishedFn = CFUNCTYPE(None, c_void_p, POINTER(RecordingSummary))
+
+
+class TranscribeRequest(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("count", c_size_t),
+        ("read", ReadFn),
+        ("segment", SegmentFn),
+        ("progress", c_void_p),
+        ("finished", FinishedFn),
+        ("cancel", CancelFn),
+        ("warning", WarningFn),
+        ("user", c_void_p),
+    )
+
+
 class HubDesc(Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -206,6 +333,19 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "gw_generated_get": (c_int, c_void_p, c_size_t, c_int32, POINTER(Hypothesis)),
     "gw_generated_destroy": (None, c_void_p),
     "gw_logits": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p, c_size_t, _REASON),
+    "gw_transcribe_options_init": (None, POINTER(TranscribeOptions), c_size_t),
+    "gw_transcribe_request_init": (None, POINTER(TranscribeRequest), c_size_t),
+    "gw_transcribe": (c_int, c_void_p, POINTER(TranscribeRequest), POINTER(TranscribeOptions), _REASON),
+    "gw_subtitles_desc_init": (None, POINTER(SubtitlesDesc), c_size_t),
+    "gw_subtitles_create": (c_int, POINTER(SubtitlesDesc), _OUT, _REASON),
+    "gw_subtitles_destroy": (None, c_void_p),
+    "gw_subtitles_add": (c_int, c_void_p, POINTER(Segment), _REASON),
+    "gw_subtitles_finish": (c_int, c_void_p, POINTER(RecordingSummary), _REASON),
+    "gw_subtitles_take": (c_char_p, c_void_p, POINTER(c_size_t)),
+    "gw_audio_desc_init": (None, POINTER(AudioDesc), c_size_t),
+    "gw_audio_open": (c_int, c_char_p, POINTER(AudioDesc), _OUT, _REASON),
+    "gw_audio_close": (None, c_void_p),
+    "gw_audio_read": (c_int, c_void_p, c_void_p, c_size_t, POINTER(c_size_t), _REASON),
     "gw_hub_desc_init": (None, POINTER(HubDesc), c_size_t),
     "gw_hub_resolve": (c_int, c_char_p, POINTER(HubDesc), c_char_p, c_size_t, _REASON),
 }

@@ -4,14 +4,13 @@ import ctypes
 import os
 import shutil
 import sys
-import threading
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 from . import _abi
 from ._errors import FileError, GodwitWarning, InvalidError
 from ._library import call, io, text_of
+from ._worker import Worker
 
 _PATH_MAX = 4096
 _BAR_WIDTH = 24
@@ -38,26 +37,22 @@ class _ProgressBar:
 
 
 def _fetch(name: bytes, tokenizer_only: bool) -> bytes:
-    stop = threading.Event()
+    worker = Worker()
     messages: list[bytes] = []
     bar = _ProgressBar()
     desc = _abi.HubDesc()
     io.gw_hub_desc_init(desc, ctypes.sizeof(desc))
     desc.tokenizer_only = tokenizer_only
-    desc.cancel = _abi.CancelFn(lambda _user: stop.is_set())
+    desc.cancel = _abi.CancelFn(lambda _user: worker.stopped())
     desc.warning = _abi.WarningFn(lambda _user, message: messages.append(message))
     if sys.stderr is not None and sys.stderr.isatty():
         desc.progress = _abi.DownloadProgressFn(bar.draw)
 
     folder = ctypes.create_string_buffer(_PATH_MAX)
-    # On this thread, Ctrl-C would be raised inside a callback, where ctypes swallows it.
-    with ThreadPoolExecutor(1) as worker:
-        download = worker.submit(call, io.gw_hub_resolve, name, desc, folder, len(folder))
-        download.add_done_callback(lambda _download: bar.erase())
-        try:
-            download.result()
-        finally:
-            stop.set()
+    try:
+        worker.run(call, io.gw_hub_resolve, name, desc, folder, len(folder))
+    finally:
+        bar.erase()
     for message in messages:
         warnings.warn(text_of(message), GodwitWarning, stacklevel=4)
     return folder.value

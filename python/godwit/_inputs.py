@@ -42,6 +42,12 @@ def positive(value: int | None, name: str) -> int:
     return operator.index(value)
 
 
+def whole_number(value: object, name: str, lowest: int = 0, highest: int = 2**31 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not lowest <= int(value) <= highest:
+        raise InvalidError(f"{name} must be an integer from {lowest} to {highest}, not {value!r}")
+    return int(value)
+
+
 def utf8(text: object, name: str) -> bytes:
     if not isinstance(text, str):
         raise InvalidError(f"{name} must be a str, not {type(text).__name__}")
@@ -61,7 +67,7 @@ def c_string(text: object, name: str) -> bytes:
     return encoded
 
 
-def _as_numpy(tensor: object, name: str) -> NDArray[Any]:
+def as_numpy(tensor: object, name: str) -> NDArray[Any]:
     try:
         return np.asarray(tensor)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -79,7 +85,7 @@ def _int32_bytes(ids: NDArray[Any], name: str) -> bytes:
 
 def id_array(ids: object, name: str) -> "array[int]":
     if hasattr(ids, "__array__"):
-        values = _as_numpy(ids, name)
+        values = as_numpy(ids, name)
         if values.ndim != 1 or values.dtype.kind not in "iu":
             raise InvalidError(f"{name} must be a 1-D array of integers, not {values.ndim}-D {values.dtype}")
         return array("i", _int32_bytes(values, name))
@@ -96,7 +102,7 @@ def id_array(ids: object, name: str) -> "array[int]":
 def listed(inputs: object) -> "list[Any] | NDArray[Any]":
     """The inputs as a list, or as a 2-D integer array. A bare text, or a bare list of ids, is a batch of one."""
     if hasattr(inputs, "__array__"):
-        values = _as_numpy(inputs, "the batch")
+        values = as_numpy(inputs, "the batch")
         if values.ndim == 2 and values.dtype.kind in "iu":
             return values
         inputs = values.tolist()

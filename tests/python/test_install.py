@@ -41,7 +41,7 @@ def similarity(checkpoint):
 
 def test_the_libraries_export_their_headers_and_nothing_else(build_dir):
     headers = set((ROOT / "include" / "godwit").iterdir())
-    io_headers = {ROOT / "include" / "godwit" / "hub.h"}
+    io_headers = {ROOT / "include" / "godwit" / name for name in ("hub.h", "audio.h")}
     for library, own_headers in (("libgodwit.so", headers - io_headers), ("libgodwit-io.so", io_headers)):
         exported = run("nm", "--dynamic", "--defined-only", "--just-symbols", build_dir / library).split()
         assert set(exported) == declared(own_headers)

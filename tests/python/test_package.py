@@ -276,7 +276,7 @@ def test_pickling_is_refused(model):
 
 
 def test_the_structs_match_the_headers(tmp_path):
-    checks = ["#include <godwit/godwit.h>", "#include <godwit/hub.h>"]
+    checks = ["#include <godwit/godwit.h>", "#include <godwit/hub.h>", "#include <godwit/audio.h>"]
     for name, struct in vars(_abi).items():
         if isinstance(struct, type) and hasattr(struct, "_fields_"):
             c_name = "gw_error" if name == "Reason" else "gw" + re.sub("([A-Z])", r"_\1", name).lower()

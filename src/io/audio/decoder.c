@@ -37,9 +37,12 @@ static gw_status start_ffmpeg(gw_audio_decoder *d, gw_error *err)
     d->ffmpeg = (gw_ffmpeg){.form = d->form, .cancel = d->cancel, .user = d->user};
     if (!d->is_pipe)
         (void)lseek(d->descriptor, 0, SEEK_SET);
-    GW_TRY(gw_ffmpeg_start(&d->ffmpeg, d->descriptor, d->is_pipe, err));
-    d->form = d->ffmpeg.form;
-    return GW_OK;
+    const gw_status status = gw_ffmpeg_start(&d->ffmpeg, d->descriptor, d->is_pipe, err);
+    if (status == GW_OK)
+        d->form = d->ffmpeg.form;
+    else
+        gw_ffmpeg_close(&d->ffmpeg);
+    return status;
 }
 
 static gw_status examine(gw_audio_decoder *d, gw_error *err)
@@ -109,7 +112,6 @@ static gw_status hand_over(gw_audio_decoder *d, float *scratch, size_t capacity,
 {
     const gw_status status = d->is_pipe ? GW_UNSUPPORTED : start_ffmpeg(d, err);
     if (status == GW_UNSUPPORTED) {
-        gw_ffmpeg_close(&d->ffmpeg);
         gw_error_set(&d->damage, "only the first %.1f s could be read; for the rest, " INSTALL_FFMPEG,
                      (double)d->frames / d->form.sample_rate);
         return GW_OK;

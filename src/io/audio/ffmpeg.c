@@ -27,6 +27,7 @@ static int spawn(gw_ffmpeg *f, int input, int output, int log)
         "ffmpeg", "-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-threads", "1",
         "-protocol_whitelist", f->reads_pipe ? "pipe" : "file", "-i", f->reads_pipe ? "pipe:0" : "file:/dev/stdin",
         "-vn", "-sn", "-dn", "-map_metadata", "-1", "-ar", rate, "-ac", channels, /* 0 keeps the file's own */
+        "-af", "asetpts=N/SR/TB", /* times that start again, as in joined files, are no error */
         "-c:a", "pcm_f32be", "-f", "au", "pipe:1", NULL};
     /* clang-format on */
     posix_spawn_file_actions_t actions;
