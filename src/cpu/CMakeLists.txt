@@ -1,7 +1,7 @@
 godwit_layer(cpu
   SOURCES attention_results.c panels.c search.c tasks.c vector/blocks.c
           plain/attention.c plain/beam_attention.c plain/elementwise.c plain/embedding.c plain/gemm.c
-          plain/norm.c plain/pool.c plain/quantize.c
+          plain/merge.c plain/norm.c plain/pool.c plain/quantize.c
           log_mel.c plain/probability.c plain/unfold.c
   USES godwit_base)
 

@@ -14,7 +14,7 @@ gw_kernel_fn gw_gemm_cpu_plain, gw_attention_cpu_plain, gw_norm_cpu_plain, gw_em
     gw_elementwise_cpu_plain;
 gw_workspace_fn gw_gemm_cpu_plain_workspace, gw_attention_cpu_plain_workspace, gw_norm_cpu_plain_workspace,
     gw_embedding_cpu_plain_workspace, gw_pool_cpu_plain_workspace;
-gw_kernel_fn gw_beam_attention_cpu_plain;
+gw_kernel_fn gw_beam_attention_cpu_plain, gw_merge_cpu_plain;
 gw_workspace_fn gw_beam_attention_cpu_plain_workspace;
 gw_kernel_fn gw_unfold_cpu_plain, gw_probability_cpu_plain;
 
@@ -34,7 +34,7 @@ gw_kernel_fn gw_quantize_cpu_plain;
 gw_kernel_fn gw_gemm_cpu_avx2, gw_gemm_cpu_avx512;
 gw_workspace_fn gw_gemm_cpu_vector_workspace;
 
-/* Need FP32 and a head size of at most GW_CPU_MAX_HEAD_SIZE. They take every other option. */
+/* Need heads and values of at most GW_CPU_MAX_HEAD_SIZE channels. They take every type and option. */
 enum { GW_CPU_MAX_HEAD_SIZE = 256 };
 gw_kernel_fn gw_attention_cpu_avx2, gw_attention_cpu_avx512;
 gw_workspace_fn gw_attention_cpu_vector_workspace;

@@ -8,7 +8,7 @@ option(GODWIT_BOUNDED_WAITS "Give up on a barrier that never opens, instead of h
 set(hopper_kernels sm90/attention.cu sm90/gemm_dense.cu sm90/gemm_resident.cu sm90/gemm_split.cu)
 set(ampere_kernels mma/attention_tf32x3.cu)
 set(turing_kernels simt/attention.cu simt/beam_attention.cu simt/elementwise.cu simt/gemm.cu simt/norm.cu simt/pool.cu)
-list(APPEND turing_kernels simt/log_mel.cu simt/probability.cu simt/unfold.cu)
+list(APPEND turing_kernels simt/log_mel.cu simt/merge.cu simt/probability.cu simt/unfold.cu)
 list(APPEND turing_kernels search/draw.cu search/slices.cu search/turn.cu simt/quantize.cu)
 
 # GPUs from 9.0 on launch with overlap, so their code, the PTX included, must come from compute_90, which has the wait.

@@ -73,14 +73,18 @@ static const char *mma_tf32x3_declines(const gw_device *device, const gw_problem
     return gw_attention_unhonoured(attention, GW_RELATIVE_BIAS);
 }
 
+static const char *needs_narrow_heads(const gw_attention_problem *attention)
+{
+    const bool narrow = gw_max(attention->head_size, attention->value_size) <= GW_CPU_MAX_HEAD_SIZE;
+    return narrow ? NULL : "needs a head size of at most 256";
+}
+
 static const char *cuda_simt_declines(const gw_device *device, const gw_problem *problem)
 {
     const char *reason = gw_needs_gpu(device, problem);
     if (reason)
         return reason;
-    if (problem->attention.head_size > 256)
-        return "needs a head size of at most 256";
-    return gw_attention_unhonoured(&problem->attention, GW_RELATIVE_BIAS | GW_NONPOSITIVE_SCALE);
+    return needs_narrow_heads(&problem->attention);
 }
 
 static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level level,
@@ -88,11 +92,7 @@ static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level lev
 {
     if (!gw_has_cpu_level(device, level))
         return gw_needs_cpu_level(level);
-    if (attention->dtype != GW_F32)
-        return "needs fp32 operands";
-    if (attention->head_size > GW_CPU_MAX_HEAD_SIZE)
-        return "needs a head size of at most 256";
-    return gw_attention_unhonoured(attention, GW_RELATIVE_BIAS | GW_NONPOSITIVE_SCALE);
+    return needs_narrow_heads(attention);
 }
 
 static const char *cpu_avx512_declines(const gw_device *device, const gw_problem *problem)

@@ -33,7 +33,7 @@ typedef struct gw_op {
 extern const gw_op gw_gemm_op, gw_attention_op, gw_norm_op, gw_embedding_op, gw_pool_op, gw_elementwise_op;
 extern const gw_op gw_quantize_op;
 extern const gw_op gw_search_op;
-extern const gw_op gw_beam_attention_op;
+extern const gw_op gw_beam_attention_op, gw_merge_op;
 extern const gw_op gw_log_mel_op, gw_unfold_op, gw_probability_op;
 
 typedef struct gw_choice {

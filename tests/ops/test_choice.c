@@ -103,7 +103,7 @@ static void cpu_levels(void **state)
         assert_string_equal(chosen(&gw_gemm_op, cpu, gemm), "cpu_plain");
 
         assert_string_equal(chosen(&gw_attention_op, cpu, attention_of(64, GW_F32)), names[level]);
-        assert_string_equal(chosen(&gw_attention_op, cpu, attention_of(64, GW_F16)), "cpu_plain");
+        assert_string_equal(chosen(&gw_attention_op, cpu, attention_of(64, GW_F16)), names[level]);
         assert_string_equal(chosen(&gw_attention_op, cpu, attention_of(264, GW_F32)), "cpu_plain");
         assert_string_equal(chosen(&gw_norm_op, cpu, norm_of(GW_F32)), names[level]);
         assert_string_equal(chosen(&gw_norm_op, cpu, norm_of(GW_BF16)), "cpu_plain");

@@ -57,4 +57,4 @@ typedef struct gw_attention_scratch {
     int64_t value_stride;
 } gw_attention_scratch;
 
-gw_attention_scratch gw_attention_scratch_layout(int64_t head_size);
+gw_attention_scratch gw_attention_scratch_layout(int64_t head_size, int64_t value_size);

@@ -1,9 +1,9 @@
-/* The attention that takes any type, alignment and head size to 256 on any GPU, without tensor cores.
+/* The attention that takes every option, type, alignment and head size to 256 on any GPU, without tensor cores.
  *
  * Work    A block takes one head of 8 queries, a warp one query. The warp walks the keys 32 at a time: first a lane
  *         scores one key, then the lanes divide the channels to add up the weighted values.
  * Shared  Each warp's query, [8][256] floats. */
-#include "cuda/sequences.cuh"
+#include "cuda/attention_results.cuh"
 #include "cuda/simt/elements.cuh"
 
 namespace
@@ -13,73 +13,112 @@ constexpr int QUERIES = 8;
 constexpr int MAX_HEAD_SIZE = 256;
 constexpr int LANE_CHANNELS = MAX_HEAD_SIZE / WARP;
 
-/* One head's rows, from the start of the sequence. */
-__device__ __forceinline__ gw_matrix rows_of(const gw_heads &heads, gw_dtype dtype, int start, int head)
-{
-    gw_matrix all = {heads.data, heads.token_stride, dtype};
-    return {gw_matrix_at(all, start, head * heads.head_stride), heads.token_stride, dtype};
-}
-
-__device__ __forceinline__ float dot(const float *query, const gw_matrix &k, int key, int head_size)
-{
-    float sum = 0;
-    for (int channel = 0; channel < head_size; channel += OCTET) {
-        octet part = read_octet(k, key, channel, head_size);
-#pragma unroll
-        for (int i = 0; i < OCTET; i++)
-            sum += query[channel + i] * part.values[i];
-    }
-    return sum;
-}
-
-__global__ void __launch_bounds__(QUERIES *WARP, 2) attention_simt(const gw_attention_problem p)
-{
-    __shared__ float queries[QUERIES][MAX_HEAD_SIZE];
-    const int lane = lane_index();
-    const int head = static_cast<int>(blockIdx.x) % p.heads;
-    float *query = queries[warp_index()];
-    admit_next_kernel();
-    wait_for_previous_kernel();
-    const query_tile tile = find_query_tile<QUERIES>(p, static_cast<int>(blockIdx.x) / p.heads);
-    const int row = tile.first_query + warp_index();
-    if (row >= tile.length)
-        return;
-    const int keys = p.causal ? row + 1 : tile.length;
-    const gw_matrix q = rows_of(p.q, p.dtype, tile.start, head);
-    const gw_matrix k = rows_of(p.k, p.dtype, tile.start, head);
-    const gw_matrix v = rows_of(p.v, p.dtype, tile.start, head);
-    for (int channel = lane; channel < MAX_HEAD_SIZE; channel += WARP)
-        query[channel] = channel < p.head_size ? read_element(q.data, p.dtype, row * q.stride + channel) : 0;
-    __syncwarp();
-
-    float peak = -INFINITY;
-    float sum = 0;
+/* One head of one query, and what its warp has summed so far. */
+struct query_work {
+    const gw_attention_problem &p;
+    const gw_sequence &sequence;
+    int query, head;
+    float *channels; /* the query's, in shared memory */
+    float highest = -INFINITY;
+    float total = 0;
     float out[LANE_CHANNELS] = {};
-    for (int first = 0; first < keys; first += WARP) {
-        float score = first + lane < keys ? p.scale * dot(query, k, first + lane, p.head_size) : -INFINITY;
-        if (p.relative.values)
-            score += gw_relative_bias_at(p.relative, head, first + lane - row);
-        float raised = fmaxf(peak, lanes_max<WARP>(score));
-        float shrink = expf(peak - raised);
-        float weight = expf(score - raised);
-        peak = raised;
-        sum = sum * shrink + lanes_sum<WARP>(weight);
+
+    __device__ __forceinline__ float dot(int64_t key_index) const
+    {
+        const gw_matrix k = {gw_matrix_at({p.k.data, 0, p.dtype}, 0, key_index), 0, p.dtype};
+        float sum = 0;
+        for (int channel = 0; channel < p.head_size; channel += OCTET) {
+            const octet part = read_octet(k, 0, channel, p.head_size);
+            float products = 0;
 #pragma unroll
-        for (float &value : out)
-            value *= shrink;
-        for (int key = first; key < min(keys, first + WARP); key++) {
-            float keys_weight = __shfl_sync(ALL_LANES, weight, key - first);
+            for (int i = 0; i < OCTET; i++)
+                products += channels[channel + i] * part.values[i];
+            sum += products;
+        }
+        return sum;
+    }
+
+    __device__ __forceinline__ float score_of(int key, int64_t key_index) const
+    {
+        const auto *mask = static_cast<const uint8_t *>(p.mask.data);
+        if (mask && !mask[gw_score_index(&p.mask, sequence.index, head, query, key)])
+            return -INFINITY;
+        float score = p.scale * dot(key_index);
+        if (p.softcap > 0)
+            score = p.softcap * tanhf(score / p.softcap);
+        if (p.bias.data)
+            score += read_element(p.bias.data, p.bias_dtype, gw_score_index(&p.bias, sequence.index, head, query, key));
+        return score + gw_distance_bias(&p, sequence.index, head, key - query - sequence.diagonal);
+    }
+
+    __device__ __forceinline__ void attend(int first, int count)
+    {
+        const int lane = lane_index();
+        const int kv_head = gw_kv_head(&p, head);
+        const gw_key_place place = gw_key_place_of(&p, &sequence, first + min(lane, count - 1));
+        const int64_t value_index = gw_head_index(&p.v, place.batch, place.token, kv_head);
+        const float score =
+            lane < count ? score_of(first + lane, gw_head_index(&p.k, place.batch, place.token, kv_head)) : -INFINITY;
+        const float raised = fmaxf(highest, lanes_max<WARP>(score));
+        const float base = raised == -INFINITY ? 0 : raised;
+        const float shrink = expf(highest - base);
+        const float weight = expf(score - base);
+        highest = raised;
+        total = total * shrink + lanes_sum<WARP>(weight);
+
+        float sums[LANE_CHANNELS] = {};
+        for (int key = 0; key < count; key++) {
+            const float keys_weight = __shfl_sync(ALL_LANES, weight, key);
+            const int64_t value = __shfl_sync(ALL_LANES, value_index, key) + lane;
 #pragma unroll
             for (int i = 0; i < LANE_CHANNELS; i++)
-                if (i * WARP + lane < p.head_size)
-                    out[i] += keys_weight * read_element(v.data, p.dtype, key * v.stride + i * WARP + lane);
+                if (i * WARP + lane < p.value_size)
+                    sums[i] += keys_weight * read_element(p.v.data, p.dtype, value + i * WARP);
         }
-    }
-    const gw_matrix y = rows_of(p.out, p.dtype, tile.start, head);
 #pragma unroll
-    for (int i = 0; i < LANE_CHANNELS; i++)
-        if (i * WARP + lane < p.head_size)
-            write_element(y.data, p.dtype, row * y.stride + i * WARP + lane, out[i] / sum);
+        for (int i = 0; i < LANE_CHANNELS; i++)
+            out[i] = out[i] * shrink + sums[i];
+    }
+
+    __device__ __forceinline__ void run()
+    {
+        const int lane = lane_index();
+        const int64_t q = gw_query_index(&p.q, &sequence, query, head);
+        __syncwarp();
+        for (int channel = lane; channel < MAX_HEAD_SIZE; channel += WARP)
+            channels[channel] = channel < p.head_size ? read_element(p.q.data, p.dtype, q + channel) : 0;
+        __syncwarp();
+        const gw_range keys = gw_keys_seen_by(&p, &sequence, query);
+        for (int first = keys.first; first < keys.end; first += WARP)
+            attend(first, min(WARP, keys.end - first));
+
+        const gw_softmax_end end = gw_end_softmax(&p, head, highest, total);
+        const int64_t result = gw_query_index(&p.out, &sequence, query, head) + lane;
+#pragma unroll
+        for (int i = 0; i < LANE_CHANNELS; i++)
+            if (i * WARP + lane < p.value_size)
+                write_element(p.out.data, p.dtype, result + i * WARP, total == 0 ? 0 : out[i] * end.share);
+        const int64_t lse = gw_lse_index(&p, &sequence, query, head);
+        if (lane == 0 && lse >= 0)
+            static_cast<float *>(p.lse.data)[lse] = end.lse;
+        if (lane == 0)
+            raise_max_logit(p, head, highest);
+    }
+};
+
+__global__ void __launch_bounds__(QUERIES *WARP, 2) attention_simt(const __grid_constant__ gw_attention_problem p)
+{
+    __shared__ float queries[QUERIES][MAX_HEAD_SIZE];
+    const int warp = warp_index();
+    admit_next_kernel();
+    wait_for_previous_kernel();
+    clear_padding(p, int64_t{blockIdx.x} * QUERIES + warp, int64_t{gridDim.x} * QUERIES);
+    for (int64_t item = blockIdx.x; item < gw_query_slots(&p, QUERIES) * p.heads; item += gridDim.x) {
+        const gw_query_tile tile = gw_query_tile_of(&p, item / p.heads, QUERIES);
+        if (tile.queries.first + warp < tile.queries.end)
+            query_work{p, tile.sequence, tile.queries.first + warp, static_cast<int>(item % p.heads), queries[warp]}
+                .run();
+    }
 }
 
 } // namespace
@@ -87,7 +126,6 @@ __global__ void __launch_bounds__(QUERIES *WARP, 2) attention_simt(const gw_atte
 gw_status gw_attention_cuda_simt(const gw_stream *stream, const gw_call *call, gw_error *err)
 {
     const gw_attention_problem &problem = call->problem.attention;
-    launch_shape shape = {{}, QUERIES * WARP, 0, 0};
-    GW_TRY(attention_grid(problem, QUERIES, &shape.grid, err));
-    return launch(stream, attention_simt, shape, problem, err);
+    const int64_t blocks = gw_min(gw_query_slots(&problem, QUERIES) * problem.heads, INT32_MAX);
+    return launch(stream, attention_simt, {dim3(blocks), QUERIES * WARP, 0, 0}, problem, err);
 }
