@@ -23,9 +23,10 @@ typedef struct gw_generated gw_generated;
  * left at the end. Without a tokenizer it is always empty. */
 typedef void (*gw_token_fn)(void *user, size_t input, int32_t id, const char *text, size_t text_size);
 
-/* An input is the prompt of a decoder, or the source of an encoder-decoder. It gives what it would give alone. A text
- * is truncated only if the request sets max_tokens; one that passes the model's limit is an error. `cancel` is also
- * asked while a search runs. `options` and `token` may be NULL. On failure *out is NULL. */
+/* An input is the prompt of a decoder, or the source of an encoder-decoder. With Whisper it is the decoder's
+ * prompt, a text is given no special tokens, and the request has the features. It gives what it would give alone. A
+ * text is truncated only if the request sets max_tokens; one that passes the model's limit is an error. `cancel` is
+ * also asked while a search runs. `options` and `token` may be NULL. On failure *out is NULL. */
 GW_API gw_status gw_generate(gw_session *session, const gw_request *request, const gw_generation_options *options,
                              gw_token_fn token, gw_generated **out, gw_error *err);
 GW_API void gw_generated_destroy(gw_generated *generated);

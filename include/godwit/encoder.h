@@ -30,6 +30,8 @@ typedef struct gw_request {
     gw_progress_fn progress; /* inputs done, after each batch */
     gw_cancel_fn cancel;     /* asked before each batch */
     void *user;
+    const float *features; /* for gw_generate() with Whisper: a window for each input, as in speech.h */
+    size_t feature_count;  /* of floats, in all */
 } gw_request;
 
 GW_API void gw_request_init(gw_request *request, size_t size);

@@ -28,6 +28,7 @@
 #include <godwit/model.h>
 #include <godwit/quantize.h>
 #include <godwit/search.h>
+#include <godwit/speech.h>
 #include <godwit/status.h>
 #include <godwit/subtitles.h>
 #include <godwit/tokenizer.h>

@@ -52,8 +52,9 @@ typedef struct gw_model_info {
     int32_t max_embed_tokens; /* where gw_embed() truncates a text */
     int32_t multi_label;      /* labels are independent: their scores are sigmoids of the logits, not a softmax */
     int32_t threads;
-    int32_t generates;      /* it serves gw_generate() and gw_logits(); `layers` then counts its decoder's */
-    int32_t encoder_layers; /* of a generating model; 0 for a decoder alone */
+    int32_t generates;            /* it serves gw_generate() and gw_logits(); `layers` then counts its decoder's */
+    int32_t encoder_layers;       /* of a generating model; 0 for a decoder alone */
+    int32_t mel_bins, mel_frames; /* of a window's features; 0 unless the model takes speech */
 } gw_model_info;
 
 GW_API void gw_model_describe(const gw_model *model, gw_model_info *info);

@@ -95,6 +95,8 @@ class ModelInfo(Structure):
         ("threads", c_int32),
         ("generates", c_int32),
         ("encoder_layers", c_int32),
+        ("mel_bins", c_int32),
+        ("mel_frames", c_int32),
     )
 
 
@@ -135,6 +137,8 @@ class Request(Structure):
         ("progress", c_void_p),
         ("cancel", CancelFn),
         ("user", c_void_p),
+        ("features", c_void_p),
+        ("feature_count", c_size_t),
     )
 
 
@@ -346,6 +350,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "gw_audio_open": (c_int, c_char_p, POINTER(AudioDesc), _OUT, _REASON),
     "gw_audio_close": (None, c_void_p),
     "gw_audio_read": (c_int, c_void_p, c_void_p, c_size_t, POINTER(c_size_t), _REASON),
+    "gw_log_mel": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, _REASON),
+    "gw_speech_logits": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p, c_size_t, _REASON),
     "gw_hub_desc_init": (None, POINTER(HubDesc), c_size_t),
     "gw_hub_resolve": (c_int, c_char_p, POINTER(HubDesc), c_char_p, c_size_t, _REASON),
 }

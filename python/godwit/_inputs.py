@@ -99,6 +99,13 @@ def id_array(ids: object, name: str) -> "array[int]":
         raise InvalidError(f"{name} must hold integer ids alone: {error}") from None
 
 
+def float_array(values: object, name: str) -> NDArray[np.float32]:
+    found = as_numpy(values, name)
+    if found.dtype.kind != "f":
+        raise InvalidError(f"{name} must hold floating-point numbers, not {found.dtype}")
+    return np.asarray(found, np.float32, order="C")
+
+
 def listed(inputs: object) -> "list[Any] | NDArray[Any]":
     """The inputs as a list, or as a 2-D integer array. A bare text, or a bare list of ids, is a batch of one."""
     if hasattr(inputs, "__array__"):

@@ -8,12 +8,12 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from . import _abi, _hub, _tokenizer
 from ._errors import GodwitWarning, InvalidError
 from ._generation import Hypothesis, hypotheses_of, options_handle
-from ._inputs import Batch, Ids, Input, Inputs, c_string, id_array, listed, positive
+from ._inputs import Batch, Ids, Input, Inputs, c_string, float_array, id_array, listed, positive
 from ._library import Handle, core, text_of
 from ._sessions import Session, SessionPool
 
@@ -70,6 +70,8 @@ class Model:
         self.labels = tuple(text_of(core.gw_model_label(handle.address, index)) for index in range(info.labels))
         self.multi_label = bool(info.multi_label)
         self.generates = bool(info.generates)
+        self.mel_bins: int = info.mel_bins
+        self.mel_frames: int = info.mel_frames
 
     def __repr__(self) -> str:
         state = "" if self._pool else ", closed"
@@ -144,6 +146,7 @@ class Model:
         self,
         prompts: Inputs,
         *,
+        input_features: ArrayLike | None = None,
         on_token: Callable[[int, int, str], object] | None = None,
         max_tokens: int | None = None,
         **options: object,
@@ -153,7 +156,10 @@ class Model:
         `options` are those of transformers' GenerationConfig, and `seed`; the folder gives their defaults. Texts are
         truncated only at `max_tokens`. on_token(index, id, text) follows each prompt's first hypothesis: as it grows
         if there is one beam. An id of -1 brings the text that an incomplete last character held back.
+
+        With Whisper, each prompt is the decoder's, and `input_features` is [len(prompts), mel_bins, mel_frames].
         """
+        features = None if input_features is None else self._features(input_features)
         batch, settings, generated = Batch(listed(prompts)), options_handle(options), ctypes.c_void_p()
 
         def invoke(s: Session) -> int:
@@ -161,16 +167,23 @@ class Model:
             return int(core.gw_generate(s.handle.address, s.request, settings.address, token, generated, s.reason))
 
         try:
-            self._open_pool().call(invoke, batch, max_tokens=positive(max_tokens, "max_tokens"))
+            self._open_pool().call(invoke, batch, max_tokens=positive(max_tokens, "max_tokens"), features=features)
             return [hypotheses_of(generated, index) for index in range(batch.count)]
         finally:
             core.gw_generated_destroy(generated)
 
-    def logits(self, ids: str | Ids, decoder_ids: Ids | None = None) -> NDArray[np.float32]:
+    def logits(
+        self, ids: str | Ids, decoder_ids: Ids | None = None, *, input_features: ArrayLike | None = None
+    ) -> NDArray[np.float32]:
         """[length, vocabulary_size]: the logits of the token after each of the decoder's.
 
-        An encoder-decoder needs `decoder_ids`, from its start token on.
+        An encoder-decoder needs `decoder_ids`, from its start token on. With Whisper, `ids` are the decoder's, and
+        `input_features` is one window.
         """
+        if input_features is not None:
+            if decoder_ids is not None:
+                raise InvalidError("with input_features, ids are the decoder's; give no decoder_ids")
+            return self._speech_logits(ids, self._features(input_features))
         lists = [id_array(self.tokenize(ids) if isinstance(ids, str) else ids, "ids")]
         if decoder_ids is not None:
             lists.append(id_array(decoder_ids, "decoder_ids"))
@@ -179,6 +192,35 @@ class Model:
         self._open_pool().call(
             lambda s: core.gw_logits(s.handle.address, *first, *second, out.ctypes.data, out.size, s.reason), Batch([])
         )
+        return out
+
+    def log_mel(self, samples: ArrayLike) -> NDArray[np.float32]:
+        """[mel_bins, mel_frames]: Whisper's features of up to 30 s of mono 16 kHz samples, as transformers' are."""
+        clip = float_array(samples, "samples")
+        if clip.ndim != 1:
+            raise InvalidError(f"samples must be 1-D, one mono clip, not of shape {clip.shape}")
+        out = np.empty((self.mel_bins, self.mel_frames), np.float32)
+        arguments = clip.ctypes.data, clip.size, out.ctypes.data, out.size
+        self._open_pool().call(lambda s: core.gw_log_mel(s.handle.address, *arguments, s.reason), Batch([]))
+        return out
+
+    def _features(self, values: ArrayLike) -> NDArray[np.float32]:
+        features = float_array(values, "input_features")
+        if self.mel_bins and (features.ndim > 3 or features.shape[-2:] != (self.mel_bins, self.mel_frames)):
+            raise InvalidError(
+                f"input_features has shape {features.shape}, and the model takes "
+                f"(windows, {self.mel_bins}, {self.mel_frames})"
+            )
+        return features
+
+    def _speech_logits(self, ids: str | Ids, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        pool = self._open_pool()
+        if isinstance(ids, str):
+            ids = _tokenizer.encode(self._tokenizer_of(pool), ids, None, None, False).ids
+        tokens = id_array(ids, "ids")
+        out = np.empty((min(len(tokens), self.max_tokens), self.vocabulary_size), np.float32)
+        arguments = features.ctypes.data, features.size, *tokens.buffer_info(), out.ctypes.data, out.size
+        pool.call(lambda s: core.gw_speech_logits(s.handle.address, *arguments, s.reason), Batch([]))
         return out
 
     def _open_pool(self) -> SessionPool:

@@ -90,6 +90,7 @@ class SessionPool:
         prompt: bytes | None = None,
         prompt_name: bytes | None = None,
         max_tokens: int = 0,
+        features: NDArray[np.float32] | None = None,
         stacklevel: int = 3,
     ) -> None:
         """Gives `invoke` a session whose request holds the batch, and raises if it returns a failure."""
@@ -97,6 +98,9 @@ class SessionPool:
         request = session.request
         request.inputs, request.count = batch.address, batch.count
         request.prompt, request.prompt_name, request.max_tokens = prompt, prompt_name, max_tokens
+        request.features, request.feature_count = (
+            (None, 0) if features is None else (features.ctypes.data, features.size)
+        )
         # Signals reach the main thread alone, and the others would wait for the GIL before every batch.
         request.cancel = session.cancel if threading.get_ident() == threading.main_thread().ident else _NO_CANCEL
         try:

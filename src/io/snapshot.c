@@ -156,11 +156,20 @@ static gw_status want_tokenizer(const walk *w, const char *folder, gw_presence p
     return GW_OK;
 }
 
+static gw_status want_preprocessor(const walk *w, const char *folder, json_object *config, gw_error *err)
+{
+    return gw_json_member(config, "num_mel_bins") ? want(w, folder, "preprocessor_config.json", GW_OPTIONAL, err)
+                                                  : GW_OK;
+}
+
 static gw_status want_transformer(const walk *w, const char *folder, gw_error *err)
 {
+    const char *found;
     /* The loader must see an adapter to refuse it. */
     GW_TRY(want(w, folder, "adapter_config.json", GW_OPTIONAL, err));
-    GW_TRY(want(w, folder, "config.json", GW_REQUIRED, err));
+    GW_TRY(find_any(w, folder, ANY_OF("config.json"), GW_REQUIRED, &found, err));
+    if (found)
+        GW_TRY(visit_json(w, folder, found, json_type_object, want_preprocessor, err));
     GW_TRY(want(w, folder, "generation_config.json", GW_OPTIONAL, err));
     GW_TRY(want_tokenizer(w, folder, GW_OPTIONAL, err));
     return want_weights(w, folder, err);

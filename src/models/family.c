@@ -1,14 +1,15 @@
 #include "models/family.h"
 
 #include "formats/file.h"
+#include "models/speech.h"
 
 #include <stdio.h>
 #include <string.h>
 
 enum { MAX_LABELS = 1 << 20, LABEL_BYTES = 24 };
 
-static const gw_family *const families[] = {&gw_bert,      &gw_distilbert, &gw_roberta, &gw_xlm_roberta,
-                                            &gw_camembert, &gw_gpt2,       &gw_t5,      &gw_bart};
+static const gw_family *const families[] = {&gw_bert, &gw_distilbert, &gw_roberta, &gw_xlm_roberta, &gw_camembert,
+                                            &gw_gpt2, &gw_t5,         &gw_bart,    &gw_whisper};
 
 static gw_status find_family(const json_object *config, const gw_family **out, gw_error *err)
 {
@@ -169,7 +170,8 @@ gw_status gw_architecture_read(const char *dir, gw_architecture *out, gw_error *
                        "%s: adapter_config.json describes a PEFT adapter; merge it into its model with "
                        "merge_and_unload(), and save the result in a folder of its own",
                        dir);
-    return gw_config_read(dir, "config.json", GW_REQUIRED, read_config, out, err);
+    GW_TRY(gw_config_read(dir, "config.json", GW_REQUIRED, read_config, out, err));
+    return out->speech.frames ? gw_speech_configure(dir, out, err) : GW_OK;
 }
 
 void gw_architecture_release(gw_architecture *architecture)

@@ -12,7 +12,6 @@ enum { GW_MAX_LAYERS = 1024, GW_MAX_WIDTH = 1 << 20, GW_MAX_POSITIONS = 1 << 20,
 typedef struct gw_speech_architecture {
     int32_t bins, frames; /* of a window's features, which give frames / 2 tokens; 0: the model takes no speech */
     int32_t heads, feed_forward_width;
-    bool scales_embeddings;
     const gw_cross_head *alignment_heads; /* generation_config.json's, or else all of the decoder's later half */
     int32_t alignment_head_count;
 } gw_speech_architecture;
@@ -59,6 +58,12 @@ typedef struct gw_architecture {
     bool multi_label;
 } gw_architecture;
 
+/* Whether a generating model's input goes to an encoder, and is not its decoder's prompt. */
+static inline bool gw_has_source_text(const gw_architecture *model)
+{
+    return model->encoder_layers > 0 && !model->speech.frames;
+}
+
 /* What a family leaves in the graph. */
 typedef struct gw_network {
     gw_value hidden_states; /* of the encoder, if there is one */
@@ -75,7 +80,8 @@ struct gw_family {
     gw_status (*record)(const gw_architecture *model, gw_weight_reader *weights, gw_graph *graph, gw_network *out);
 };
 
-extern const gw_family gw_bert, gw_distilbert, gw_roberta, gw_xlm_roberta, gw_camembert, gw_gpt2, gw_t5, gw_bart;
+extern const gw_family gw_bert, gw_distilbert, gw_roberta, gw_xlm_roberta, gw_camembert, gw_gpt2, gw_t5, gw_bart,
+    gw_whisper;
 
 /* Reads dir/config.json. Release the result even after a failure. */
 gw_status gw_architecture_read(const char *dir, gw_architecture *out, gw_error *err);

@@ -98,6 +98,14 @@ gw_linear_weights gw_read_conv1d(gw_weight_reader *reader, const char *layer, in
     return (gw_linear_weights){.parts = 1, .weight = {weight}, .bias = {read_vector(reader, layer, "bias", out)}};
 }
 
+gw_linear_weights gw_read_convolution(gw_weight_reader *reader, const char *layer, int64_t out, int64_t in)
+{
+    gw_tensor weight = read_part(reader, layer, "weight", (gw_shape){.rank = 3, .sizes = {out, in, GW_TAPS}});
+    weight.rows = out;
+    weight.columns = in * GW_TAPS;
+    return (gw_linear_weights){.parts = 1, .weight = {weight}, .bias = {read_vector(reader, layer, "bias", out)}};
+}
+
 gw_norm_weights gw_read_rms_norm(gw_weight_reader *reader, const char *layer, int64_t width, float epsilon)
 {
     return (gw_norm_weights){.gain = read_vector(reader, layer, "weight", width), .epsilon = epsilon, .rms = true};

@@ -31,6 +31,8 @@ gw_linear_weights gw_read_stacked(gw_weight_reader *reader, const char *const *l
 
 /* GPT-2's kind of linear layer, whose weight is stored as [in, out]. */
 gw_linear_weights gw_read_conv1d(gw_weight_reader *reader, const char *layer, int64_t out, int64_t in);
+/* A convolution over time, as [out, in x GW_TAPS]. */
+gw_linear_weights gw_read_convolution(gw_weight_reader *reader, const char *layer, int64_t out, int64_t in);
 gw_norm_weights gw_read_rms_norm(gw_weight_reader *reader, const char *layer, int64_t width, float epsilon);
 
 /* The first of the layers, a list that ends with NULL, that the checkpoint has. */

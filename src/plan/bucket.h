@@ -11,6 +11,12 @@ typedef struct gw_bucket {
     int32_t decoder_tokens;    /* that run packed; may be 0 */
     gw_search_shape search;    /* no beams: there is no search */
     int32_t steps;             /* of the search, for which the cache has room */
+
+    /* For a graph that takes speech. */
+    bool encodes;               /* the run fills `sequences` places, and has no output */
+    int32_t first_place;        /* of them */
+    int32_t chosen_rows;        /* a capacity */
+    bool weighs, keeps_queries; /* as its gw_readout asks */
 } gw_bucket;
 
 bool gw_same_bucket(gw_bucket a, gw_bucket b);
@@ -21,6 +27,9 @@ gw_status gw_bucket_for(gw_output output, int64_t sequences, int64_t tokens, gw_
 /* For GW_NEXT_TOKEN_LOGITS. Either count of tokens may be 0. */
 gw_status gw_decoder_bucket_for(int64_t sequences, int64_t tokens, int64_t decoder_tokens, gw_bucket *out,
                                 gw_error *err);
+
+gw_bucket gw_encoder_bucket_for(int32_t first_place, int32_t windows, int32_t tokens_each);
+void gw_bucket_add_readout(gw_bucket *bucket, const gw_readout *readout);
 
 /* Adds a search of this many beams, vocabulary and length, or a little more length, to a decoder's bucket. */
 void gw_bucket_add_search(gw_bucket *bucket, gw_search_shape least, int32_t steps);
@@ -44,3 +53,14 @@ typedef struct gw_input_layout {
 gw_input_layout gw_input_layout_for(gw_bucket bucket, const bool used[GW_INDICES]);
 
 void gw_input_write(int32_t *block, const gw_input_layout *layout, gw_bucket bucket, const gw_batch *batch);
+
+/* A readout's block follows the decoder's. Its first word is the vocabulary, and these say where its arrays start. */
+typedef struct gw_readout_layout {
+    int64_t places, starts; /* for each sequence: its window's place, and the first of that place's keys */
+    int64_t rows, targets;  /* for each chosen row */
+    int64_t words;
+} gw_readout_layout;
+
+gw_readout_layout gw_readout_layout_for(gw_bucket bucket);
+
+void gw_readout_write(int32_t *block, gw_bucket bucket, const gw_batch *batch, int32_t window_tokens);

@@ -42,6 +42,15 @@ static gw_step begin(const gw_graph *graph, const gw_node *node, gw_step_kind ki
                      .node = node};
 }
 
+/* Hopper's kernel for many rows takes an activation or a residual, and a convolution has too many rows for the others.
+ */
+static bool takes_residual(const gw_graph *graph, int32_t number)
+{
+    const gw_step *step = &graph->steps[number];
+    return is_open(graph, number, GW_STEP_GEMM) &&
+           (step->activation == GW_IDENTITY || graph->steps[step->x].kind != GW_STEP_UNFOLD);
+}
+
 static gw_step fuse_add(gw_graph *graph, const gw_node *node)
 {
     /* The later operand first, so that the other is not kept waiting in memory for it. */
@@ -54,7 +63,7 @@ static gw_step fuse_add(gw_graph *graph, const gw_node *node)
         return step;
     }
     for (int i = 0; i < 2; i++) {
-        if (is_open(graph, operands[i], GW_STEP_GEMM) || is_open(graph, operands[i], GW_STEP_ELEMENTWISE)) {
+        if (takes_residual(graph, operands[i]) || is_open(graph, operands[i], GW_STEP_ELEMENTWISE)) {
             gw_step step = take(graph, operands[i]);
             step.addend = operands[1 - i];
             return step;
@@ -95,6 +104,10 @@ static gw_step fuse_node(gw_graph *graph, const gw_node *node)
         return begin(graph, node, GW_STEP_ATTENTION);
     case GW_NODE_CROSS_ATTENTION:
         return begin(graph, node, GW_STEP_CROSS_ATTENTION);
+    case GW_NODE_UNFOLD:
+        return begin(graph, node, GW_STEP_UNFOLD);
+    case GW_NODE_CHOICE:
+        return begin(graph, node, GW_STEP_CHOICE);
     case GW_NODE_POOL:
         return begin(graph, node, GW_STEP_POOL);
     case GW_NODE_UNIT_LENGTH:
@@ -224,6 +237,22 @@ static void widen_outputs(gw_graph *graph)
     }
 }
 
+/* A window is encoded once, and decoded many times. */
+static void keep_sources(gw_graph *graph)
+{
+    for (int32_t number = 1; graph->window.frames && number < graph->step_count; number++) {
+        const int32_t writer = graph->steps[number].addend;
+        gw_step *source = &graph->steps[writer];
+        if (graph->steps[number].kind != GW_STEP_CROSS_ATTENTION || source->kept)
+            continue;
+        source->kept = true;
+        source->kept_before = graph->place_bytes;
+        graph->place_bytes +=
+            gw_round_up(graph->window.tokens * source->width * gw_dtype_size(source->dtype), GW_PLACEMENT_ALIGNMENT);
+        graph->last_kept = (int32_t)gw_max(graph->last_kept, writer);
+    }
+}
+
 gw_status gw_graph_fuse(gw_graph *graph, gw_error *err)
 {
     graph->steps = gw_alloc((size_t)graph->node_count + GW_OUTPUTS, sizeof *graph->steps);
@@ -239,5 +268,6 @@ gw_status gw_graph_fuse(gw_graph *graph, gw_error *err)
     widen_next_token_logits(graph);
     centre_vocabulary(graph);
     widen_outputs(graph);
+    keep_sources(graph);
     return GW_OK;
 }

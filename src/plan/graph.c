@@ -71,8 +71,12 @@ static bool begin(gw_graph *graph, gw_node_kind kind, gw_value x, gw_node *node)
         return false;
     }
     const gw_node *source = &graph->nodes[x.node];
-    *node =
-        (gw_node){.kind = kind, .x = x.node, .width = source->width, .pooled = source->pooled, .stack = source->stack};
+    *node = (gw_node){.kind = kind,
+                      .x = x.node,
+                      .width = source->width,
+                      .pooled = source->pooled,
+                      .by_frame = source->by_frame,
+                      .stack = source->stack};
     return true;
 }
 
@@ -141,6 +145,8 @@ gw_value gw_add(gw_graph *graph, gw_value a, gw_value b)
         return REFUSE(graph, "cannot add rows of width %" PRId64 " and %" PRId64, node.width, other.width);
     if (node.pooled != other.pooled)
         return REFUSE(graph, "cannot add rows of tokens and rows of sequences");
+    if (node.by_frame != other.by_frame)
+        return REFUSE(graph, "cannot add rows of tokens and rows of frames");
     if (node.stack != other.stack)
         return REFUSE(graph, "cannot add an encoder's rows and a decoder's");
     node.addend = b.node;
@@ -262,6 +268,39 @@ gw_value gw_unit_length(gw_graph *graph, gw_value x)
 {
     gw_node node;
     return begin(graph, GW_NODE_UNIT_LENGTH, x, &node) ? append(graph, &node) : no_value;
+}
+
+gw_value gw_convolve_features(gw_graph *graph, int32_t bins, int32_t frames, const gw_linear_weights *weights)
+{
+    if (!is_recording(graph))
+        return no_value;
+    if (graph->window.frames || bins < 1 || frames < 2 || frames % 2 != 0)
+        return REFUSE(graph, "a graph takes one kind of window, with an even number of frames");
+    graph->window = (gw_window_shape){bins, frames, frames / 2};
+    const gw_node taps = {.kind = GW_NODE_UNFOLD, .width = GW_TAPS * (int64_t)bins, .by_frame = true};
+    return gw_linear(graph, append(graph, &taps), weights);
+}
+
+gw_value gw_convolve_halving(gw_graph *graph, gw_value x, const gw_linear_weights *weights)
+{
+    gw_node taps;
+    if (!begin(graph, GW_NODE_UNFOLD, x, &taps))
+        return no_value;
+    if (!taps.by_frame)
+        return REFUSE(graph, "a convolution needs rows of frames");
+    taps.width *= GW_TAPS;
+    taps.by_frame = false;
+    return gw_linear(graph, append(graph, &taps), weights);
+}
+
+gw_value gw_chosen_rows(gw_graph *graph, gw_value x)
+{
+    gw_node node;
+    if (!begin(graph, GW_NODE_CHOICE, x, &node))
+        return no_value;
+    if (node.stack != GW_DECODER || !graph->window.frames)
+        return REFUSE(graph, "only the decoder of a graph that takes speech has chosen rows");
+    return append(graph, &node);
 }
 
 int64_t gw_value_width(const gw_graph *graph, gw_value value)

@@ -84,6 +84,14 @@ gw_value gw_cross_attention(gw_graph *graph, gw_value q, gw_value kv, int32_t he
 gw_value gw_pool_tokens(gw_graph *graph, gw_value x, const gw_pooling *modes, int32_t mode_count, bool skip_prompt);
 gw_value gw_unit_length(gw_graph *graph, gw_value x);
 
+/* Convolutions over time, GW_TAPS wide, whose weights are [out, in x GW_TAPS]. The first begins the encoder of a graph
+ * that takes windows of speech, [bins, frames] each, and has a row for each frame. The second halves those to tokens.
+ */
+gw_value gw_convolve_features(gw_graph *graph, int32_t bins, int32_t frames, const gw_linear_weights *weights);
+gw_value gw_convolve_halving(gw_graph *graph, gw_value x, const gw_linear_weights *weights);
+/* The rows of its decoder that a batch's gw_readout names. In the loop of a search, all of them. */
+gw_value gw_chosen_rows(gw_graph *graph, gw_value x);
+
 int64_t gw_value_width(const gw_graph *graph, gw_value value);
 
 /* A run computes one output, and only the ops that it needs. */

@@ -2,7 +2,10 @@
  *
  * For a search, the packed launches (the encoder with the keys and values for cross-attention, or the prompts) come
  * first, and then a loop of the decoder's steps and the search's. The loop reads the packed keys and values where their
- * GEMMs left them, once an input, so its caches hold only what the beams generate. */
+ * GEMMs left them, once an input, so its caches hold only what the beams generate.
+ *
+ * A graph that takes speech has plans for its encoder alone, whose keys and values are kept outside the arena. Its
+ * prompts run whole, so the search takes its first step on their logits, before the loop. */
 #pragma once
 
 #include "ops/op.h"
@@ -16,9 +19,16 @@ typedef struct gw_buffer {
     struct gw_buffer *above; /* while placing: the next in use, by offset */
 } gw_buffer;
 
+typedef enum gw_role { GW_COPIES_INPUTS, GW_RUNS_STEP, GW_WEIGHS_TARGETS, GW_SEARCHES } gw_role;
+
+/* What a packed launch's result has a row for. */
+typedef enum gw_row_kind { GW_ROW_A_TOKEN, GW_ROW_A_SEQUENCE, GW_ROW_A_FRAME, GW_ROW_A_CHOICE } gw_row_kind;
+
 typedef struct gw_launch {
-    const gw_step *step; /* NULL for the copy of the input block, and for the search */
-    bool loops;          /* it runs in every turn of the search, with a row for each beam */
+    gw_role role;
+    const gw_step *step; /* NULL in the other roles */
+    gw_row_kind row_kind;
+    bool loops; /* it runs in every turn of the search, with a row for each beam */
     const gw_op *op;
     const gw_kernel *kernel;
     gw_call call;
@@ -28,8 +38,10 @@ typedef struct gw_launch {
 } gw_launch;
 
 typedef struct gw_plan_memory {
-    void *arena;          /* on the device */
-    void *input, *output; /* mapped */
+    void *arena;              /* on the device */
+    void *input, *output;     /* mapped */
+    void *features, *sources; /* on the device, for a graph that takes speech */
+    int32_t places;           /* in the sources */
 } gw_plan_memory;
 
 typedef struct gw_plan {
@@ -37,7 +49,8 @@ typedef struct gw_plan {
     gw_bucket bucket;
     gw_input_layout input, decoder_input;
     int64_t arena_bytes;
-    int64_t output_bytes; /* of pooled rows, which go straight to mapped memory; rows of tokens stay in the arena */
+    int64_t output_bytes;    /* of pooled rows or probabilities, which go straight to mapped memory */
+    const gw_launch *result; /* the last packed launch that runs a step, if any does */
     gw_recording *recording;
     gw_searcher *searcher; /* the plan's own; the runner makes it before binding */
     int32_t loop_start;    /* launch_count, where there is no search */
@@ -54,7 +67,7 @@ void gw_plan_bind(gw_plan *plan, const gw_plan_memory *memory);
 
 static inline int64_t gw_plan_input_words(const gw_plan *plan)
 {
-    return plan->input.words + plan->decoder_input.words;
+    return plan->input.words + plan->decoder_input.words + gw_readout_layout_for(plan->bucket).words;
 }
 
 int64_t gw_launch_rows(const gw_plan *plan, const gw_launch *launch);
@@ -63,8 +76,11 @@ int64_t gw_launch_rows(const gw_plan *plan, const gw_launch *launch);
 gw_status gw_plan_enqueue(const gw_plan *plan, const gw_stream *stream, gw_error *err);
 gw_status gw_plan_enqueue_turn(const gw_plan *plan, const gw_stream *stream, gw_error *err);
 
-/* Where the last launch leaves the output's rows. */
-void *gw_plan_result(const gw_plan *plan, const gw_plan_memory *memory);
+/* Where a launch that runs a step leaves its rows. */
+gw_matrix gw_launch_result(const gw_plan *plan, const gw_plan_memory *memory, const gw_launch *launch);
+
+/* Where a step's result is kept, from the window in `place` on. */
+gw_matrix gw_kept_result(const gw_graph *graph, const gw_plan_memory *memory, const gw_step *step, int32_t place);
 
 /* For a launch that has its tactic, and leaves row moments. */
 int32_t gw_launch_moment_parts(const gw_launch *launch);

@@ -7,6 +7,8 @@ typedef struct site {
     const gw_plan_memory *memory;
     const int32_t *blocks[GW_STACKS]; /* of inputs, where kernels read them */
     const int32_t *words;             /* the block of the launch's own stack */
+    const int32_t *readout;
+    gw_readout_layout readout_layout;
     gw_search_state search;
     int64_t rows;
     const int32_t *live_rows;
@@ -17,16 +19,25 @@ static void *address(const gw_plan_memory *memory, const gw_buffer *buffer)
     return (char *)memory->arena + buffer->offset;
 }
 
-void *gw_plan_result(const gw_plan *plan, const gw_plan_memory *memory)
+/* A step's windows lie one after another, so that one GEMM writes several. */
+gw_matrix gw_kept_result(const gw_graph *graph, const gw_plan_memory *memory, const gw_step *step, int32_t place)
 {
-    return plan->output_bytes ? memory->output : address(memory, &plan->launches[plan->launch_count - 1].y);
+    const gw_matrix all = {(char *)memory->sources + memory->places * step->kept_before, step->width, step->dtype};
+    return (gw_matrix){gw_matrix_at(all, (int64_t)place * graph->window.tokens, 0), all.stride, all.dtype};
+}
+
+gw_matrix gw_launch_result(const gw_plan *plan, const gw_plan_memory *memory, const gw_launch *launch)
+{
+    const gw_step *step = launch->step;
+    if (step->kept)
+        return gw_kept_result(plan->graph, memory, step, plan->bucket.first_place);
+    void *data = step->pooled && launch == plan->result ? memory->output : address(memory, &launch->y);
+    return (gw_matrix){data, step->width + step->padding, step->dtype};
 }
 
 static gw_matrix result_of(const site *at, const gw_launch *launch)
 {
-    bool is_last = launch == &at->plan->launches[at->plan->launch_count - 1];
-    void *data = is_last ? gw_plan_result(at->plan, at->memory) : address(at->memory, &launch->y);
-    return (gw_matrix){data, launch->step->width + launch->step->padding, launch->step->dtype};
+    return gw_launch_result(at->plan, at->memory, launch);
 }
 
 static gw_matrix addend_of(const site *at, const gw_launch *launch)
@@ -143,6 +154,32 @@ static gw_attention_problem attention(const site *at, const gw_launch *launch)
                                   .relative = bias_of(step)};
 }
 
+/* The keys and values that a launch of cross-attention reads. */
+static gw_matrix source_of(const site *at, const gw_launch *launch)
+{
+    const gw_graph *graph = at->plan->graph;
+    return launch->addend ? result_of(at, launch->addend)
+                          : gw_kept_result(graph, at->memory, &graph->steps[launch->step->addend], 0);
+}
+
+/* Packed prompts, each on its own window: a place is a page as long as a window. */
+static gw_attention_problem window_attention(const site *at, const gw_launch *launch)
+{
+    const int32_t keys = at->plan->graph->window.tokens;
+    const gw_matrix source = source_of(at, launch);
+    gw_attention_problem problem = attention(at, launch);
+    problem.keys = (gw_side){.rows = keys};
+    problem.k = heads_in(source, 0, launch->step);
+    problem.v = heads_in(source, 1, launch->step);
+    problem.k.batch_stride = problem.v.batch_stride = keys * source.stride;
+    problem.lookup = (gw_key_lookup){.kind = GW_PAGED,
+                                     .table = at->readout + at->readout_layout.places,
+                                     .table_stride = 1,
+                                     .choices = at->memory->places,
+                                     .page_size = keys};
+    return problem;
+}
+
 /* Outside the loop there is one input, and its tokens stand for the beams. */
 static gw_beam_attention_problem beam_attention(const site *at, const gw_launch *launch)
 {
@@ -151,7 +188,8 @@ static gw_beam_attention_problem beam_attention(const site *at, const gw_launch 
     const bool crosses = step->kind == GW_STEP_CROSS_ATTENTION;
     const gw_matrix x = result_of(at, launch->x);
     /* Prompts of one token leave no keys to share, so any address serves. */
-    const gw_matrix shared = result_of(at, crosses ? launch->addend : launch->prompt ? launch->prompt : launch->x);
+    const gw_matrix shared =
+        crosses ? source_of(at, launch) : result_of(at, launch->prompt ? launch->prompt : launch->x);
     gw_beam_attention_problem problem = {.inputs = bucket->sequences,
                                          .beams = at->rows / bucket->sequences,
                                          .tokens = crosses ? bucket->tokens : gw_max(bucket->decoder_tokens, 1),
@@ -167,6 +205,11 @@ static gw_beam_attention_problem beam_attention(const site *at, const gw_launch 
                                          .out = heads_in(result_of(at, launch), 0, step),
                                          .scale = step->node->attention.scale,
                                          .bias = bias_of(step)};
+    if (crosses && !launch->addend) {
+        problem.shared_keys = at->plan->graph->window.tokens;
+        problem.tokens = (int64_t)at->memory->places * problem.shared_keys;
+        problem.offsets = at->readout + at->readout_layout.starts;
+    }
     if (crosses)
         return problem;
     const gw_matrix cache = {address(at->memory, &launch->cache), 2 * step->width, x.dtype};
@@ -227,6 +270,40 @@ static gw_elementwise_problem elementwise(const site *at, const gw_launch *launc
                                     .addend_width = centre ? launch->addend->step->width : 0};
 }
 
+static gw_unfold_problem unfold(const site *at, const gw_launch *launch)
+{
+    const int32_t frames = at->plan->graph->window.frames;
+    return (gw_unfold_problem){.windows = at->plan->bucket.sequences,
+                               .frames = frames,
+                               .channels = launch->step->width / GW_TAPS,
+                               .step = launch->x ? 2 : 1,
+                               .channels_first = !launch->x,
+                               .x = launch->x ? result_of(at, launch->x)
+                                              : (gw_matrix){at->memory->features, frames, GW_F32},
+                               .y = result_of(at, launch)};
+}
+
+/* A lookup whose table is an earlier result. */
+static gw_embedding_problem choice(const site *at, const gw_launch *launch)
+{
+    return (gw_embedding_problem){.rows = at->rows,
+                                  .width = launch->step->width,
+                                  .lookups = 1,
+                                  .tables = {result_of(at, launch->x)},
+                                  .indices = {at->readout + at->readout_layout.rows},
+                                  .y = result_of(at, launch)};
+}
+
+static gw_probability_problem probability(const site *at, const gw_launch *launch)
+{
+    return (gw_probability_problem){.rows = at->plan->bucket.chosen_rows,
+                                    .width = launch->x->step->width,
+                                    .live_width = at->readout,
+                                    .logits = result_of(at, launch->x),
+                                    .targets = at->readout + at->readout_layout.targets,
+                                    .y = at->memory->output};
+}
+
 /* A kernel, because a memcpy node would keep the next kernel from overlapping it. */
 static gw_elementwise_problem input_copy(const gw_plan *plan, const gw_plan_memory *memory)
 {
@@ -240,7 +317,8 @@ static gw_elementwise_problem input_copy(const gw_plan *plan, const gw_plan_memo
 static gw_search_problem search(const site *at, const gw_launch *launch)
 {
     const gw_matrix logits = result_of(at, launch->x);
-    return (gw_search_problem){.state = at->search, .logits = logits.data, .logits_stride = logits.stride};
+    return (gw_search_problem){
+        .state = at->search, .logits = logits.data, .logits_stride = logits.stride, .row_per_input = !launch->loops};
 }
 
 /* Until the plan has its searcher, only the shape is real. */
@@ -261,8 +339,12 @@ static gw_search_state search_state_of(const gw_plan *plan)
 static site site_of(const gw_launch *launch, const gw_plan *plan, const gw_plan_memory *memory)
 {
     const int32_t *words = gw_graph_copies(plan->graph) ? address(memory, &plan->launches[0].y) : memory->input;
-    site at = {
-        .plan = plan, .memory = memory, .blocks = {words, words + plan->input.words}, .search = search_state_of(plan)};
+    site at = {.plan = plan,
+               .memory = memory,
+               .blocks = {words, words + plan->input.words},
+               .readout = words + plan->input.words + plan->decoder_input.words,
+               .readout_layout = gw_readout_layout_for(plan->bucket),
+               .search = search_state_of(plan)};
     if (!launch->step)
         return at;
     at.words = at.blocks[launch->step->stack];
@@ -270,9 +352,35 @@ static site site_of(const gw_launch *launch, const gw_plan *plan, const gw_plan_
     /* A bucket of one or two inputs is always full, which spares every kernel of the loop a load. */
     if (launch->loops)
         at.live_rows = plan->bucket.sequences > 2 ? at.words + GW_WORD_BEAMS : NULL;
-    else
+    else if (!plan->bucket.encodes && launch->row_kind != GW_ROW_A_CHOICE)
         at.live_rows = at.words + (launch->step->pooled ? GW_WORD_SEQUENCES : GW_WORD_TOKENS);
     return at;
+}
+
+static void pose_attention(const site *at, gw_launch *launch)
+{
+    gw_problem *problem = &launch->call.problem;
+    const bool crosses = launch->step->kind == GW_STEP_CROSS_ATTENTION;
+    launch->op = launch->loops || launch->addend ? &gw_beam_attention_op : &gw_attention_op;
+    if (launch->op == &gw_beam_attention_op)
+        problem->beam_attention = beam_attention(at, launch);
+    else
+        problem->attention = crosses ? window_attention(at, launch) : attention(at, launch);
+}
+
+static void pose_other_role(const site *at, gw_launch *launch)
+{
+    gw_problem *problem = &launch->call.problem;
+    if (launch->role == GW_SEARCHES) {
+        launch->op = &gw_search_op;
+        problem->search = search(at, launch);
+    } else if (launch->role == GW_WEIGHS_TARGETS) {
+        launch->op = &gw_probability_op;
+        problem->probability = probability(at, launch);
+    } else {
+        launch->op = &gw_elementwise_op;
+        problem->elementwise = input_copy(at->plan, at->memory);
+    }
 }
 
 void gw_launch_pose(gw_launch *launch, const gw_plan *plan, const gw_plan_memory *memory)
@@ -283,11 +391,15 @@ void gw_launch_pose(gw_launch *launch, const gw_plan *plan, const gw_plan_memory
     const gw_step_kind kind = launch->step ? launch->step->kind : GW_STEP_NONE;
     switch (kind) {
     case GW_STEP_NONE:
-        launch->op = launch->loops ? &gw_search_op : &gw_elementwise_op;
-        if (launch->loops)
-            problem->search = search(&at, launch);
-        else
-            problem->elementwise = input_copy(plan, memory);
+        pose_other_role(&at, launch);
+        break;
+    case GW_STEP_UNFOLD:
+        launch->op = &gw_unfold_op;
+        problem->unfold = unfold(&at, launch);
+        break;
+    case GW_STEP_CHOICE:
+        launch->op = &gw_embedding_op;
+        problem->embedding = choice(&at, launch);
         break;
     case GW_STEP_EMBEDDING:
         launch->op = &gw_embedding_op;
@@ -299,11 +411,7 @@ void gw_launch_pose(gw_launch *launch, const gw_plan *plan, const gw_plan_memory
         break;
     case GW_STEP_ATTENTION:
     case GW_STEP_CROSS_ATTENTION:
-        launch->op = launch->loops || kind == GW_STEP_CROSS_ATTENTION ? &gw_beam_attention_op : &gw_attention_op;
-        if (launch->op == &gw_attention_op)
-            problem->attention = attention(&at, launch);
-        else
-            problem->beam_attention = beam_attention(&at, launch);
+        pose_attention(&at, launch);
         break;
     case GW_STEP_NORM:
         launch->op = &gw_norm_op;

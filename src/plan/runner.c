@@ -1,34 +1,8 @@
 #include "base/memory.h"
-#include "plan/plan.h"
+#include "plan/runner_state.h"
 
 #include <string.h>
 #include <time.h>
-
-enum { CACHED_PLANS = 64, SMALLEST_BLOCK_BYTES = 64 * 1024 };
-
-/* Memory that all of a runner's plans share. */
-typedef struct shared_block {
-    void *data;
-    int64_t bytes;
-    bool mapped;
-} shared_block;
-
-typedef struct cached_plan {
-    gw_bucket bucket;
-    gw_plan *plan;
-} cached_plan;
-
-struct gw_runner {
-    const gw_graph *graph;
-    gw_stream stream;
-    bool records; /* plans become CUDA graphs */
-    shared_block arena, input, output;
-    cached_plan cache[CACHED_PLANS]; /* most recently used first */
-    int cached;
-    int64_t plans_built;
-    const gw_plan *started; /* until its batch is collected */
-    int32_t started_rows;
-};
 
 gw_status gw_runner_create(const gw_graph *graph, gw_runner **out, gw_error *err)
 {
@@ -38,7 +12,6 @@ gw_status gw_runner_create(const gw_graph *graph, gw_runner **out, gw_error *err
         return GW_OUT_OF_MEMORY(err);
     runner->graph = graph;
     runner->records = graph->device.kind == GW_CUDA && !gw_switched_off("GODWIT_GRAPHS");
-    runner->input.mapped = runner->output.mapped = true;
     gw_status status = gw_stream_create(&graph->device, &runner->stream, err);
     if (status == GW_OK)
         *out = runner;
@@ -56,56 +29,76 @@ static void keep_plans(gw_runner *runner, int count)
         gw_plan_destroy(runner->cache[--runner->cached].plan);
 }
 
-static void release(const gw_runner *runner, shared_block *block)
+void gw_runner_drop_plans(gw_runner *runner)
 {
-    (block->mapped ? gw_mapped_free : gw_device_free)(&runner->graph->device, block->data);
-    block->data = NULL;
-    block->bytes = 0;
+    keep_plans(runner, 0);
+    runner->started = NULL;
+}
+
+static bool is_mapped(gw_block_kind kind)
+{
+    return kind == GW_BLOCK_INPUT || kind == GW_BLOCK_OUTPUT;
+}
+
+static void release(gw_runner *runner, gw_block_kind kind)
+{
+    (is_mapped(kind) ? gw_mapped_free : gw_device_free)(&runner->graph->device, runner->blocks[kind].data);
+    runner->blocks[kind] = (gw_block){0};
 }
 
 void gw_runner_destroy(gw_runner *runner)
 {
     if (!runner)
         return;
-    keep_plans(runner, 0);
-    release(runner, &runner->arena);
-    release(runner, &runner->input);
-    release(runner, &runner->output);
+    gw_runner_drop_plans(runner);
+    for (int kind = 0; kind < GW_BLOCKS; kind++)
+        release(runner, kind);
     gw_stream_destroy(&runner->stream);
     gw_free(runner);
 }
 
-static gw_status allocate(const gw_runner *runner, shared_block *block, int64_t bytes, gw_error *err)
+static gw_status allocate(gw_runner *runner, gw_block_kind kind, int64_t bytes, gw_error *err)
 {
-    GW_TRY(
-        (block->mapped ? gw_mapped_alloc : gw_device_alloc)(&runner->graph->device, (size_t)bytes, &block->data, err));
+    gw_block *block = &runner->blocks[kind];
+    GW_TRY((is_mapped(kind) ? gw_mapped_alloc : gw_device_alloc)(&runner->graph->device, (size_t)bytes, &block->data,
+                                                                 err));
     block->bytes = bytes;
     return GW_OK;
 }
 
-/* Two sizes an octave, so that a block is seldom replaced, and its size depends only on the largest batch. */
+/* Two sizes an octave, so that a block is seldom replaced, and its size depends only on the largest batch. Large
+ * blocks have eight, or they would waste much. */
 static int64_t size_class(int64_t bytes)
 {
-    int64_t size = SMALLEST_BLOCK_BYTES;
+    enum { SMALLEST_BYTES = 64 << 10, LARGE_BYTES = 256 << 20 };
+    int64_t size = SMALLEST_BYTES;
     while (2 * size < bytes)
         size *= 2;
-    return gw_max(size, gw_round_up(bytes, size / 2));
+    return gw_max(size, gw_round_up(bytes, size / (size < LARGE_BYTES ? 2 : 8)));
 }
 
-static gw_status grow(gw_runner *runner, shared_block *block, int64_t bytes, gw_error *err)
+gw_status gw_runner_grow(gw_runner *runner, gw_block_kind kind, int64_t bytes, gw_error *err)
 {
-    if (block->data && bytes <= block->bytes)
+    if (runner->blocks[kind].data && bytes <= runner->blocks[kind].bytes)
         return GW_OK;
-    /* They hold its address. */
-    keep_plans(runner, 0);
-    release(runner, block);
-    gw_status status = allocate(runner, block, size_class(bytes), err);
-    return status == GW_NO_MEMORY ? allocate(runner, block, bytes, err) : status;
+    GW_TRY(gw_stream_wait(&runner->stream, err));
+    if (kind <= GW_BLOCK_SOURCES)
+        gw_runner_drop_plans(runner);
+    release(runner, kind);
+    /* More places move the sources in any case. */
+    gw_status status = allocate(runner, kind, kind == GW_BLOCK_SOURCES ? bytes : size_class(bytes), err);
+    return status == GW_NO_MEMORY ? allocate(runner, kind, bytes, err) : status;
 }
 
-static gw_plan_memory memory_of(const gw_runner *runner)
+gw_plan_memory gw_runner_memory(const gw_runner *runner)
 {
-    return (gw_plan_memory){runner->arena.data, runner->input.data, runner->output.data};
+    const gw_block *blocks = runner->blocks;
+    return (gw_plan_memory){.arena = blocks[GW_BLOCK_ARENA].data,
+                            .input = blocks[GW_BLOCK_INPUT].data,
+                            .output = blocks[GW_BLOCK_OUTPUT].data,
+                            .features = blocks[GW_BLOCK_FEATURES].data,
+                            .sources = blocks[GW_BLOCK_SOURCES].data,
+                            .places = runner->places};
 }
 
 typedef struct capture {
@@ -130,12 +123,12 @@ static gw_status enqueue_captured_turn(void *context, uint64_t condition, gw_err
 
 static gw_status make_runnable(gw_runner *runner, gw_plan *plan, gw_error *err)
 {
-    GW_TRY(grow(runner, &runner->arena, plan->arena_bytes, err));
-    GW_TRY(grow(runner, &runner->input, gw_plan_input_words(plan) * (int64_t)sizeof(int32_t), err));
-    GW_TRY(grow(runner, &runner->output, plan->output_bytes, err));
+    GW_TRY(gw_runner_grow(runner, GW_BLOCK_ARENA, plan->arena_bytes, err));
+    GW_TRY(gw_runner_grow(runner, GW_BLOCK_INPUT, gw_plan_input_words(plan) * (int64_t)sizeof(int32_t), err));
+    GW_TRY(gw_runner_grow(runner, GW_BLOCK_OUTPUT, plan->output_bytes, err));
     if (plan->bucket.search.beams)
         GW_TRY(gw_searcher_create(&runner->graph->device, plan->bucket.search, &plan->searcher, err));
-    const gw_plan_memory memory = memory_of(runner);
+    const gw_plan_memory memory = gw_runner_memory(runner);
     gw_plan_bind(plan, &memory);
     if (!runner->records)
         return GW_OK;
@@ -147,15 +140,16 @@ static gw_status make_runnable(gw_runner *runner, gw_plan *plan, gw_error *err)
 static gw_status add_plan(gw_runner *runner, gw_bucket bucket, gw_error *err)
 {
     gw_plan *plan;
-    GW_TRY(gw_graph_require_output(runner->graph, bucket.output, err));
+    if (!bucket.encodes)
+        GW_TRY(gw_graph_require_output(runner->graph, bucket.output, err));
     GW_TRY(gw_plan_create(runner->graph, bucket, &plan, err));
-    keep_plans(runner, CACHED_PLANS - 1);
+    keep_plans(runner, GW_CACHED_PLANS - 1);
     gw_status status = make_runnable(runner, plan, err);
     if (status != GW_OK) {
         gw_plan_destroy(plan);
         return status;
     }
-    runner->cache[runner->cached++] = (cached_plan){bucket, plan};
+    runner->cache[runner->cached++] = (gw_cached_plan){bucket, plan};
     runner->plans_built++;
     return GW_OK;
 }
@@ -169,7 +163,7 @@ static gw_status find_plan(gw_runner *runner, gw_bucket bucket, const gw_plan **
         GW_TRY(add_plan(runner, bucket, err));
         position = runner->cached - 1;
     }
-    const cached_plan found = runner->cache[position];
+    const gw_cached_plan found = runner->cache[position];
     memmove(runner->cache + 1, runner->cache, (size_t)position * sizeof found);
     runner->cache[0] = found;
     *out = found.plan;
@@ -183,9 +177,12 @@ static int32_t tokens_of(const gw_batch *batch)
 
 static gw_status bucket_of(gw_output output, const gw_batch *batch, gw_bucket *out, gw_error *err)
 {
-    if (output == GW_NEXT_TOKEN_LOGITS)
-        return gw_decoder_bucket_for(batch->sequences, tokens_of(batch), tokens_of(batch->decoder), out, err);
-    return gw_bucket_for(output, batch->sequences, tokens_of(batch), out, err);
+    if (output != GW_NEXT_TOKEN_LOGITS)
+        return gw_bucket_for(output, batch->sequences, tokens_of(batch), out, err);
+    GW_TRY(gw_decoder_bucket_for(batch->sequences, tokens_of(batch), tokens_of(batch->decoder), out, err));
+    if (batch->readout)
+        gw_bucket_add_readout(out, batch->readout);
+    return GW_OK;
 }
 
 /* Finds the bucket's plan, and gives it the batch. */
@@ -193,10 +190,13 @@ static gw_status prepare(gw_runner *runner, gw_bucket bucket, const gw_batch *ba
 {
     GW_TRY(find_plan(runner, bucket, out, err));
     const gw_plan *plan = *out;
-    int32_t *block = runner->input.data;
+    int32_t *block = runner->blocks[GW_BLOCK_INPUT].data;
     gw_input_write(block, &plan->input, bucket, batch);
     if (bucket.output == GW_NEXT_TOKEN_LOGITS)
         gw_input_write(block + plan->input.words, &plan->decoder_input, gw_decoder_side(bucket), batch->decoder);
+    if (batch->readout)
+        gw_readout_write(block + plan->input.words + plan->decoder_input.words, bucket, batch,
+                         runner->graph->window.tokens);
     return GW_OK;
 }
 
@@ -215,17 +215,26 @@ static gw_status discard_abandoned_batch(gw_runner *runner, gw_error *err)
     return runner->started ? gw_runner_collect(runner, NULL, err) : GW_OK;
 }
 
-gw_status gw_runner_start(gw_runner *runner, gw_output output, const gw_batch *batch, gw_error *err)
+gw_status gw_runner_start_bucket(gw_runner *runner, gw_bucket bucket, const gw_batch *batch, gw_error *err)
 {
-    gw_bucket bucket;
     const gw_plan *plan;
     GW_TRY(discard_abandoned_batch(runner, err));
-    GW_TRY(bucket_of(output, batch, &bucket, err));
     GW_TRY(prepare(runner, bucket, batch, &plan, err));
     GW_TRY(launch(runner, plan, err));
     runner->started = plan;
-    runner->started_rows = plan->output_bytes ? batch->sequences : tokens_of(batch->decoder ? batch->decoder : batch);
+    if (batch->readout)
+        runner->started_rows = batch->readout->count;
+    else
+        runner->started_rows =
+            plan->output_bytes ? batch->sequences : tokens_of(batch->decoder ? batch->decoder : batch);
     return GW_OK;
+}
+
+gw_status gw_runner_start(gw_runner *runner, gw_output output, const gw_batch *batch, gw_error *err)
+{
+    gw_bucket bucket;
+    GW_TRY(bucket_of(output, batch, &bucket, err));
+    return gw_runner_start_bucket(runner, bucket, batch, err);
 }
 
 /* Asking the search waits for the stream, so as in a recorded loop no kernel overlaps one of an earlier turn. */
@@ -252,18 +261,31 @@ static void watch_loop(const gw_runner *runner, const gw_plan *plan, const gw_ge
     generation->watch(generation->context, plan->searcher);
 }
 
+static gw_status add_search(const gw_runner *runner, const gw_search_batch *search, gw_bucket *bucket, gw_error *err)
+{
+    const gw_search_settings *settings = search->settings;
+    gw_search_shape shape = {.beams = settings->beams,
+                             .vocabulary = (int32_t)gw_graph_output_width(runner->graph, GW_NEXT_TOKEN_LOGITS),
+                             .sampling = settings->sampling};
+    int64_t steps = 0;
+    for (int32_t input = 0; input < search->count; input++) {
+        const int64_t prompt_length = (int64_t)search->prompts[input].tokens.count;
+        int32_t length;
+        GW_TRY(gw_search_max_length(settings, prompt_length, search->model_limit, &length, err));
+        shape.length = (int32_t)gw_max(shape.length, length);
+        steps = gw_max(steps, length - prompt_length);
+    }
+    gw_bucket_add_search(bucket, shape, (int32_t)steps);
+    return GW_OK;
+}
+
 gw_status gw_runner_generate(gw_runner *runner, const gw_generation *generation, gw_searcher **out, gw_error *err)
 {
-    const gw_search_settings *settings = generation->search.settings;
-    const gw_search_shape shape = {.beams = settings->beams,
-                                   .length = generation->length,
-                                   .vocabulary = (int32_t)gw_graph_output_width(runner->graph, GW_NEXT_TOKEN_LOGITS),
-                                   .sampling = settings->sampling};
     gw_bucket bucket;
     const gw_plan *plan;
     GW_TRY(discard_abandoned_batch(runner, err));
     GW_TRY(bucket_of(GW_NEXT_TOKEN_LOGITS, &generation->batch, &bucket, err));
-    gw_bucket_add_search(&bucket, shape, generation->steps);
+    GW_TRY(add_search(runner, &generation->search, &bucket, err));
     GW_TRY(prepare(runner, bucket, &generation->batch, &plan, err));
     GW_TRY(gw_searcher_start(plan->searcher, &runner->stream, &generation->search, err));
     GW_TRY(launch(runner, plan, err));
@@ -278,16 +300,7 @@ gw_status gw_runner_generate(gw_runner *runner, const gw_generation *generation,
     return gw_searcher_finish(plan->searcher, &runner->stream, err);
 }
 
-static gw_status copy_padded_rows(const gw_runner *runner, const gw_step *step, float *out, const float *rows,
-                                  gw_error *err)
-{
-    for (int64_t row = 0; row < runner->started_rows; row++)
-        GW_TRY(gw_stream_copy(&runner->stream, out + row * step->width, rows + row * (step->width + step->padding),
-                              (size_t)step->width * sizeof *out, err));
-    return GW_OK;
-}
-
-gw_status gw_runner_collect(gw_runner *runner, float *out, gw_error *err)
+gw_status gw_runner_collect_columns(gw_runner *runner, int64_t first, int64_t count, float *out, gw_error *err)
 {
     const gw_plan *plan = runner->started;
     if (!plan)
@@ -296,18 +309,30 @@ gw_status gw_runner_collect(gw_runner *runner, float *out, gw_error *err)
     if (!out)
         return gw_stream_wait(&runner->stream, err);
 
-    const gw_plan_memory memory = memory_of(runner);
-    const void *rows = gw_plan_result(plan, &memory);
-    const size_t bytes =
-        (size_t)(runner->started_rows * gw_graph_output_width(runner->graph, plan->bucket.output)) * sizeof *out;
-    const gw_step *last = plan->launches[plan->launch_count - 1].step;
-    if (last->padding)
-        return copy_padded_rows(runner, last, out, rows, err);
-    if (!plan->output_bytes)
-        return gw_stream_copy(&runner->stream, out, rows, bytes, err);
+    const gw_plan_memory memory = gw_runner_memory(runner);
+    const gw_matrix result = gw_launch_result(plan, &memory, plan->result);
+    const size_t row_bytes = (size_t)count * sizeof *out, bytes = (size_t)runner->started_rows * row_bytes;
+    if (count < result.stride) {
+        for (int64_t row = 0; row < runner->started_rows; row++)
+            GW_TRY(
+                gw_stream_copy(&runner->stream, out + row * count, gw_matrix_at(result, row, first), row_bytes, err));
+        return GW_OK;
+    }
+    if (result.data != memory.output)
+        return gw_stream_copy(&runner->stream, out, result.data, bytes, err);
     GW_TRY(gw_stream_wait(&runner->stream, err));
-    memcpy(out, rows, bytes);
+    memcpy(out, result.data, bytes);
     return GW_OK;
+}
+
+gw_status gw_runner_collect(gw_runner *runner, float *out, gw_error *err)
+{
+    return gw_runner_collect_columns(runner, 0, runner->started ? runner->started->result->step->width : 0, out, err);
+}
+
+const float *gw_runner_probabilities(const gw_runner *runner)
+{
+    return runner->blocks[GW_BLOCK_OUTPUT].data;
 }
 
 int64_t gw_runner_plans_built(const gw_runner *runner)
@@ -317,5 +342,8 @@ int64_t gw_runner_plans_built(const gw_runner *runner)
 
 int64_t gw_runner_activation_bytes(const gw_runner *runner)
 {
-    return runner->arena.bytes + runner->input.bytes + runner->output.bytes;
+    int64_t bytes = 0;
+    for (int kind = 0; kind < GW_BLOCKS; kind++)
+        bytes += runner->blocks[kind].bytes;
+    return bytes;
 }

@@ -9,6 +9,16 @@
 
 typedef struct gw_runner gw_runner;
 
+/* What a batch adds for the decoder of a graph that takes speech. */
+typedef struct gw_readout {
+    const int32_t *places; /* [sequences]: each one's encoded window */
+    int32_t count;
+    const int32_t *rows;    /* [count]: the packed tokens that get logits; a search starts from the first `sequences` */
+    const int32_t *targets; /* NULL, or [count]: the tokens whose probabilities are wanted */
+    int32_t vocabulary;     /* those are a softmax over the ids below this */
+    bool keeps_queries;     /* for gw_runner_cross_scores() */
+} gw_readout;
+
 /* In host memory. The caller has checked every index against its table, and no sequence is empty unless there is a
  * decoder. */
 typedef struct gw_batch {
@@ -17,12 +27,12 @@ typedef struct gw_batch {
     const int32_t *indices[GW_INDICES]; /* each [offsets[sequences]]; NULL: zeros */
     int32_t prompt_tokens;              /* what pooling with skip_prompt leaves out */
     const struct gw_batch *decoder;     /* for GW_NEXT_TOKEN_LOGITS, the decoder's tokens of the same sequences */
+    const gw_readout *readout;
 } gw_batch;
 
 typedef struct gw_generation {
-    gw_batch batch; /* its decoder has each prompt but for the last token, with which the search begins */
+    gw_batch batch; /* without a readout, its decoder leaves out each prompt's last token, with which the loop begins */
     gw_search_batch search;
-    int32_t length, steps; /* the most that any input can reach, with its prompt and without */
     /* For a watched search: called now and then while it runs, and once more when it has ended. */
     void (*watch)(void *context, gw_searcher *searcher);
     void *context;
@@ -37,6 +47,12 @@ gw_status gw_runner_start(gw_runner *runner, gw_output output, const gw_batch *b
 
 /* Waits for the started batch, and writes its output's rows to host memory, contiguous. NULL discards them. */
 gw_status gw_runner_collect(gw_runner *runner, float *out, gw_error *err);
+
+/* The same for `count` of each row's columns, from `first` on. */
+gw_status gw_runner_collect_columns(gw_runner *runner, int64_t first, int64_t count, float *out, gw_error *err);
+
+/* Those of a readout's targets, from the end of its run until the runner's next. */
+const float *gw_runner_probabilities(const gw_runner *runner);
 
 /* Runs a search to its end. *out holds the results until the runner's next call, or tells which input failed. */
 gw_status gw_runner_generate(gw_runner *runner, const gw_generation *generation, gw_searcher **out, gw_error *err);

@@ -20,7 +20,9 @@ typedef enum gw_node_kind {
     GW_NODE_ATTENTION,
     GW_NODE_CROSS_ATTENTION, /* its addend holds the keys and values */
     GW_NODE_POOL,
-    GW_NODE_UNIT_LENGTH
+    GW_NODE_UNIT_LENGTH,
+    GW_NODE_UNFOLD, /* without an operand, of the features */
+    GW_NODE_CHOICE
 } gw_node_kind;
 
 typedef struct gw_lookup_node {
@@ -40,7 +42,8 @@ typedef struct gw_node {
     int32_t x, addend;
     int32_t readers; /* outputs, and nodes that an output needs */
     int64_t width;
-    bool pooled; /* a row for each sequence */
+    bool pooled;   /* a row for each sequence */
+    bool by_frame; /* a row for each frame of features */
     gw_stack stack;
     union {
         gw_lookup_node lookup;
@@ -60,7 +63,9 @@ typedef enum gw_step_kind {
     GW_STEP_CROSS_ATTENTION,
     GW_STEP_NORM,
     GW_STEP_POOL,
-    GW_STEP_ELEMENTWISE
+    GW_STEP_ELEMENTWISE,
+    GW_STEP_UNFOLD,
+    GW_STEP_CHOICE
 } gw_step_kind;
 
 /* A step's weights as its kernel reads them. */
@@ -80,7 +85,9 @@ typedef struct gw_step {
     gw_dtype dtype;
     bool pooled;
     gw_stack stack;
-    int32_t padding; /* elements after each row of the result */
+    int32_t padding;     /* elements after each row of the result */
+    bool kept;           /* its result is a window's keys and values, which outlast the run in the window's place */
+    int64_t kept_before; /* the bytes of a place that earlier steps fill */
 
     const gw_node *node; /* the one that began the step */
     const gw_lookup_node *lookups[GW_MAX_LOOKUPS];
@@ -99,6 +106,10 @@ typedef struct gw_step {
     gw_constants constants;
 } gw_step;
 
+typedef struct gw_window_shape {
+    int32_t bins, frames, tokens;
+} gw_window_shape;
+
 struct gw_graph {
     gw_device device;
     gw_dtype dtype;
@@ -108,6 +119,10 @@ struct gw_graph {
     bool finished;
     gw_status status; /* the first failure of recording */
     gw_error failure;
+
+    gw_window_shape window; /* zeros unless the encoder takes speech */
+    int64_t place_bytes;    /* of the results that are kept for one window */
+    int32_t last_kept;      /* the last step that has one */
 
     gw_arena tensors; /* those that the model computed */
     gw_node *nodes;

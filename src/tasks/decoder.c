@@ -1,7 +1,9 @@
 /* Generation, a batch of searches at a time, and the logits of given tokens. */
 #include "formats/generation.h"
+#include "tasks/features.h"
 #include "tasks/pieces.h"
 #include "tasks/prompts.h"
+#include "tasks/windows.h"
 
 #include <string.h>
 
@@ -23,6 +25,7 @@ typedef struct run {
     gw_arena memory;
     size_t first;
     gw_generation generation;
+    int32_t steps;      /* the most that any of its inputs may take */
     gw_pieces *pieces;  /* for each input, if there is a listener */
     gw_status watching; /* the first failure while watching, with its reason in `failure` */
     gw_error failure;
@@ -38,8 +41,7 @@ static gw_status pass_on_tokens(run *call, const gw_searcher *searcher, gw_error
     for (int32_t input = 0; input < call->generation.search.count; input++) {
         gw_pieces *pieces = &call->pieces[input];
         int32_t id;
-        while (pieces->count < call->generation.steps &&
-               (id = gw_searcher_streamed(searcher, input, pieces->count)) >= 0)
+        while (pieces->count < call->steps && (id = gw_searcher_streamed(searcher, input, pieces->count)) >= 0)
             GW_TRY(gw_pieces_add(pieces, &call->listener, id, err));
     }
     return GW_OK;
@@ -95,7 +97,7 @@ static gw_status keep_results(run *call, gw_searcher *searcher, int32_t input, g
 
 static gw_status prepare_pieces(run *call, gw_error *err)
 {
-    const size_t count = (size_t)call->generation.search.count, steps = (size_t)call->generation.steps;
+    const size_t count = (size_t)call->generation.search.count, steps = (size_t)call->steps;
     int32_t *ids = gw_arena_alloc(&call->memory, count * steps, sizeof *ids);
     call->pieces = gw_arena_alloc(&call->memory, count, sizeof *call->pieces);
     if (!ids || !call->pieces)
@@ -105,11 +107,25 @@ static gw_status prepare_pieces(run *call, gw_error *err)
     return GW_OK;
 }
 
+static int32_t steps_of(const gw_prompts *prompts, size_t input)
+{
+    return prompts->max_lengths[input] - (int32_t)prompts->inputs[input].tokens.count;
+}
+
+static int32_t batch_size(const run *call)
+{
+    const gw_prompts *prompts = call->prompts;
+    if (!call->request->features)
+        return gw_prompts_batch_size(prompts, call->first, call->session->batcher.max_tokens);
+    const int32_t most = gw_windows_batch_size(call->session, prompts->settings->beams, steps_of(prompts, call->first));
+    return (int32_t)gw_min(most, (int64_t)(prompts->count - call->first));
+}
+
 static gw_status prepare_batch(run *call, gw_error *err)
 {
     const gw_prompts *prompts = call->prompts;
     const gw_search_prompt *inputs = prompts->inputs + call->first;
-    const int32_t count = gw_prompts_batch_size(prompts, call->first, call->session->batcher.max_tokens);
+    const int32_t count = batch_size(call);
     gw_generation *generation = &call->generation;
     *generation = (gw_generation){.search = {.settings = prompts->settings,
                                              .prompts = inputs,
@@ -118,13 +134,10 @@ static gw_status prepare_batch(run *call, gw_error *err)
                                              .watched = streams(call) || call->request->cancel},
                                   .watch = watch,
                                   .context = call};
-    for (int32_t i = 0; i < count; i++) {
-        const int32_t length = prompts->max_lengths[call->first + (size_t)i];
-        generation->length = (int32_t)gw_max(generation->length, length);
-        generation->steps = (int32_t)gw_max(generation->steps, length - (int32_t)inputs[i].tokens.count);
-    }
+    call->steps = 0;
+    for (int32_t i = 0; i < count; i++)
+        call->steps = (int32_t)gw_max(call->steps, steps_of(prompts, call->first + (size_t)i));
     gw_arena_release(&call->memory);
-    GW_TRY(gw_prompts_pack(inputs, count, 1, &call->memory, &generation->batch, err));
     return call->listener.token ? prepare_pieces(call, err) : GW_OK;
 }
 
@@ -138,27 +151,49 @@ static void explain_failure(const run *call, gw_status status, const gw_searcher
         gw_error_prefix(err,
                         "no room for the input and %d new tokens in each of %d beams (lower max_new_tokens, num_beams "
                         "or max_tokens)",
-                        generation->steps, generation->search.count * generation->search.settings->beams);
+                        call->steps, generation->search.count * generation->search.settings->beams);
+}
+
+static gw_status search_texts(run *call, gw_searcher **out, gw_error *err)
+{
+    gw_session_stats *stats = &call->session->stats;
+    gw_generation *generation = &call->generation;
+    const int32_t count = generation->search.count;
+    GW_TRY(gw_prompts_pack(generation->search.prompts, count, 1, &call->memory, &generation->batch, err));
+    GW_TRY(gw_runner_generate(call->session->runner, generation, out, err));
+    stats->tokens += generation->batch.offsets[count] + generation->batch.decoder->offsets[count] + count;
+    stats->batches++;
+    stats->steps += gw_searcher_launched(*out);
+    return GW_OK;
+}
+
+static gw_status search_windows(run *call, gw_searcher **out, gw_error *err)
+{
+    const int32_t count = call->generation.search.count;
+    int32_t *places = gw_arena_alloc(&call->memory, (size_t)count, sizeof *places);
+    if (!places)
+        return GW_OUT_OF_MEMORY(err);
+    for (int32_t i = 0; i < count; i++)
+        places[i] = i;
+    GW_TRY(gw_encode_features(call->session, call->request->features, call->first, count, err));
+    const gw_window_search search = {
+        .places = places, .search = call->generation.search, .watch = watch, .context = call};
+    return gw_windows_search(call->session, &search, out, err);
 }
 
 static gw_status run_batch(run *call, gw_error *err)
 {
-    gw_session_stats *stats = &call->session->stats;
-    const gw_batch *batch = &call->generation.batch;
     gw_searcher *searcher = NULL;
     GW_TRY(prepare_batch(call, err));
-    gw_status status = gw_runner_generate(call->session->runner, &call->generation, &searcher, err);
+    gw_status status = (call->request->features ? search_windows : search_texts)(call, &searcher, err);
     if (call->watching != GW_OK)
         return GW_FAIL(err, call->watching, "%s", call->failure.reason);
     if (status != GW_OK)
         explain_failure(call, status, searcher, err);
     GW_TRY(status);
-    for (int32_t input = 0; input < batch->sequences; input++)
+    for (int32_t input = 0; input < call->generation.search.count; input++)
         GW_TRY(keep_results(call, searcher, input, err));
-    stats->inputs += batch->sequences;
-    stats->tokens += batch->offsets[batch->sequences] + batch->decoder->offsets[batch->sequences] + batch->sequences;
-    stats->batches++;
-    stats->steps += gw_searcher_launched(searcher);
+    call->session->stats.inputs += call->generation.search.count;
     return GW_OK;
 }
 
@@ -199,6 +234,7 @@ static gw_status generate(gw_session *session, const gw_request *request, const 
     gw_job job;
     gw_search_settings settings;
     GW_TRY(gw_job_prepare(model, GW_NEXT_TOKEN_LOGITS, NULL, request, &job, err));
+    GW_TRY(gw_check_features(model, job.request.features, job.request.feature_count, job.request.count, err));
     GW_TRY(gw_generation_resolve(model->generation, options, model->architecture.vocabulary_size, &settings, err));
     job.max_tokens = (int32_t)job.request.max_tokens;
 
@@ -254,24 +290,14 @@ int gw_generated_get(const gw_generated *generated, size_t input, int32_t rank, 
     return found->ids != NULL;
 }
 
-static gw_status check_list(const gw_model *model, const char *name, gw_id_list list, gw_error *err)
-{
-    if (!list.ids || list.count == 0 || list.count > (size_t)model->architecture.max_tokens)
-        return GW_FAIL(err, GW_INVALID, "there are %zu %s, and the model takes from 1 to %d", list.ids ? list.count : 0,
-                       name, model->architecture.max_tokens);
-    gw_status status = gw_check_ids(model, list.ids, NULL, list.count, err);
-    if (status != GW_OK)
-        gw_error_prefix(err, "%s", name);
-    return status;
-}
-
 static gw_status read_lists(const gw_model *model, gw_id_list ids, gw_id_list decoder_ids, gw_search_prompt *out,
                             gw_error *err)
 {
-    GW_TRY(check_list(model, "ids", ids, err));
+    GW_TRY(gw_check_features(model, NULL, 0, 1, err));
+    GW_TRY(gw_check_id_list(model, "ids", ids.ids, ids.count, err));
     if (model->architecture.encoder_layers > 0) {
         *out = (gw_search_prompt){.tokens = decoder_ids, .source = ids};
-        return check_list(model, "decoder_ids", decoder_ids, err);
+        return gw_check_id_list(model, "decoder_ids", decoder_ids.ids, decoder_ids.count, err);
     }
     if (decoder_ids.ids || decoder_ids.count)
         return GW_FAIL(err, GW_INVALID, "%s has no encoder, so its ids are the decoder's; give no decoder_ids",

@@ -89,9 +89,10 @@ static gw_status check_encoder(const gw_model *model, gw_output output, gw_error
 {
     if (!model->architecture.generates || gw_graph_output_width(model->graph, output) > 0)
         return GW_OK;
+    const char *encoder = model->architecture.speech.frames ? "encoder of ids" : "encoder";
     return GW_FAIL(err, GW_INVALID, "%s is a %s model, which generates text, and has no %s", model->dir,
                    model->architecture.family->model_type,
-                   output == GW_HIDDEN_STATES ? "encoder" : "embeddings or classification head");
+                   output == GW_HIDDEN_STATES ? encoder : "embeddings or classification head");
 }
 
 static gw_status check_head(const gw_model *model, bool reranking, gw_error *err)

@@ -37,6 +37,17 @@ gw_status gw_check_ids(const gw_model *model, const int32_t *ids, const int32_t 
     return check_range(type_ids, count, (int32_t)gw_max(model->architecture.token_types, 1), "type id", err);
 }
 
+gw_status gw_check_id_list(const gw_model *model, const char *name, const int32_t *ids, size_t count, gw_error *err)
+{
+    if (!ids || count == 0 || count > (size_t)model->architecture.max_tokens)
+        return GW_FAIL(err, GW_INVALID, "there are %zu %s, and the model takes from 1 to %d", ids ? count : 0, name,
+                       model->architecture.max_tokens);
+    gw_status status = gw_check_ids(model, ids, NULL, count, err);
+    if (status != GW_OK)
+        gw_error_prefix(err, "%s", name);
+    return status;
+}
+
 int64_t gw_job_joined_length(const gw_job *job, const gw_input *input)
 {
     int64_t length = (int64_t)input->id_count;
@@ -143,6 +154,8 @@ gw_status gw_job_prepare(const gw_model *model, gw_output output, const gw_input
     if (request->max_tokens < 0 || request->max_tokens > model->architecture.max_tokens)
         return GW_FAIL(err, GW_INVALID, "max_tokens is %" PRId64 ", and the model takes from 1 to %d",
                        request->max_tokens, model->architecture.max_tokens);
+    if (output != GW_NEXT_TOKEN_LOGITS && (request->features || request->feature_count))
+        return GW_FAIL(err, GW_INVALID, "the request has features, which only gw_generate() takes");
     job->max_tokens = request->max_tokens ? (int32_t)request->max_tokens : model->usage.max_tokens;
     GW_TRY(resolve_prompt(job, err));
     if (query)
@@ -169,7 +182,7 @@ gw_status gw_check_room(size_t capacity, size_t rows, size_t width, gw_error *er
     return GW_OK;
 }
 
-static bool all_finite(const float *values, size_t count)
+bool gw_all_finite(const float *values, size_t count)
 {
     /* An exponent of all ones carries into the sign bit. Unlike isfinite(), this vectorises. */
     const uint32_t exponent = 0x7F800000U;
@@ -185,7 +198,7 @@ static bool all_finite(const float *values, size_t count)
 
 gw_status gw_check_finite(const gw_model *model, const float *results, size_t count, gw_error *err)
 {
-    if (all_finite(results, count))
+    if (gw_all_finite(results, count))
         return GW_OK;
     bool narrow = model->activations == GW_F16;
     return GW_FAIL(err, narrow ? GW_UNSUPPORTED : GW_BAD_FILE, "its result is not finite in %s; %s",

@@ -27,6 +27,10 @@ int64_t gw_job_joined_length(const gw_job *job, const gw_input *input);
 /* Whether every id has a row in the model's tables. `type_ids` may be NULL. */
 gw_status gw_check_ids(const gw_model *model, const int32_t *ids, const int32_t *type_ids, size_t count, gw_error *err);
 
+/* The same for a list that must not be empty, nor pass the model's limit. */
+gw_status gw_check_id_list(const gw_model *model, const char *name, const int32_t *ids, size_t count, gw_error *err);
+
+bool gw_all_finite(const float *values, size_t count);
 gw_status gw_check_room(size_t capacity, size_t rows, size_t width, gw_error *err);
 gw_status gw_check_finite(const gw_model *model, const float *results, size_t count, gw_error *err);
 

@@ -83,7 +83,7 @@ static gw_status record_outputs(gw_model *model, const gw_network *network, gw_e
 {
     const gw_recipe *recipe = &model->recipe;
     gw_graph *graph = model->graph;
-    if (!model->architecture.generates || model->architecture.encoder_layers)
+    if (!model->architecture.generates || gw_has_source_text(&model->architecture))
         gw_graph_set_output(graph, GW_HIDDEN_STATES, network->hidden_states);
     if (model->architecture.generates) {
         gw_graph_set_output(graph, GW_NEXT_TOKEN_LOGITS, network->next_token_logits);
@@ -163,6 +163,9 @@ static gw_status load(gw_model *model, const char *dir, const gw_model_desc *des
     GW_TRY(gw_architecture_read(model->recipe.transformer_dir, &model->architecture, err));
     if (model->architecture.generates)
         GW_TRY(gw_generation_read(model->recipe.transformer_dir, &model->generation, err));
+    /* Whisper's prompts are given whole, as with transformers' decoder_input_ids, which overrides this. */
+    if (model->architecture.speech.frames)
+        GW_TRY(gw_generation_options_set(model->generation, "forced_decoder_ids", "null", err));
     GW_TRY(gw_checkpoint_open(model->recipe.transformer_dir, &model->checkpoint, err));
     GW_TRY(open_tokenizer(model, err));
     return build_graph(model, err);
@@ -225,6 +228,8 @@ void gw_model_describe(const gw_model *model, gw_model_info *info)
         .threads = model->threads,
         .generates = architecture->generates,
         .encoder_layers = architecture->encoder_layers,
+        .mel_bins = architecture->speech.bins,
+        .mel_frames = architecture->speech.frames,
     };
     gw_desc_write(info, info->size, &ours, sizeof ours);
 }

@@ -33,7 +33,7 @@ static gw_status read_input(gw_batcher *batcher, const gw_job *job, gw_prompts *
 {
     const gw_input *input = &job->request.inputs[index];
     const int32_t limit = prompts->model->max_tokens;
-    const bool has_source = prompts->model->encoder_layers > 0;
+    const bool has_source = gw_has_source_text(prompts->model);
     gw_id_list ids = {input->ids, input->id_count};
     if (input->type_ids)
         return GW_FAIL(err, GW_INVALID, "has type ids, and a generating model takes none");

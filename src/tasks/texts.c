@@ -69,6 +69,8 @@ static gw_status encode(const gw_job *job, worker *w, const gw_input *input, gw_
     desc.pair = input->pair;
     desc.pair_size = input->pair_size;
     desc.max_tokens = job->max_tokens;
+    /* Whisper's template would end the decoder's prompt. */
+    desc.special_tokens = !job->model->architecture.speech.frames;
     desc.lowercase = job->model->recipe.lowercase;
     if (job->prompt_size) {
         desc.text_size += job->prompt_size;

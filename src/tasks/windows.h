@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "problem/log_mel.h"
+#include "plan/speech.h"
 #include "tasks/session.h"
 
 /* Fails, and names the model, unless it takes speech. Its architecture.speech then has the sizes. */
@@ -16,11 +16,6 @@ int32_t gw_windows_batch_size(const gw_session *session, int32_t beams, int32_t 
 
 /* Makes places 0 to count - 1. If the session had fewer, it loses the windows that they held. */
 gw_status gw_windows_reserve(gw_session *session, int32_t count, gw_error *err);
-
-typedef struct gw_window {
-    const float *samples; /* gw_mel_samples(speech.frames) of them; the first frame is centred on GW_MEL_MARGIN */
-    gw_mel_range range;
-} gw_window;
 
 /* Each fills places `first` to first + count - 1, and retains nothing. A GPU may still be at work on return. */
 gw_status gw_windows_encode(gw_session *session, int32_t first, const gw_window *windows, int32_t count, gw_error *err);
@@ -52,6 +47,9 @@ gw_status gw_windows_search(gw_session *session, const gw_window_search *search,
 /* [count, ids]: the logits, from `first_id` on, of the token that follows each prompt. */
 gw_status gw_windows_next_logits(gw_session *session, const int32_t *places, const gw_id_list *prompts, int32_t count,
                                  int32_t first_id, int32_t ids, float *out, gw_error *err);
+
+/* [tokens.count, vocabulary]: the logits of the token after each. */
+gw_status gw_windows_logits(gw_session *session, int32_t place, gw_id_list tokens, float *out, gw_error *err);
 
 typedef struct gw_window_alignment {
     int32_t place;

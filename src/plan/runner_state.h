@@ -1,0 +1,50 @@
+/* The inside of a runner. */
+#pragma once
+
+#include "plan/plan.h"
+
+enum { GW_CACHED_PLANS = 64 };
+
+typedef enum gw_block_kind {
+    /* Plans hold the addresses of these, so all plans go when one grows. */
+    GW_BLOCK_ARENA,
+    GW_BLOCK_INPUT,
+    GW_BLOCK_OUTPUT,
+    GW_BLOCK_FEATURES,
+    GW_BLOCK_SOURCES,
+    /* These serve kernels that run outside any plan. */
+    GW_BLOCK_MEL_TABLES,
+    GW_BLOCK_OPERANDS,
+    GW_BLOCK_WORKSPACE,
+    GW_BLOCKS
+} gw_block_kind;
+
+typedef struct gw_block {
+    void *data;
+    int64_t bytes;
+} gw_block;
+
+typedef struct gw_cached_plan {
+    gw_bucket bucket;
+    gw_plan *plan;
+} gw_cached_plan;
+
+struct gw_runner {
+    const gw_graph *graph;
+    gw_stream stream;
+    bool records; /* plans become CUDA graphs */
+    gw_block blocks[GW_BLOCKS];
+    int32_t places;                        /* for encoded windows, in GW_BLOCK_SOURCES */
+    gw_cached_plan cache[GW_CACHED_PLANS]; /* most recently used first */
+    int cached;
+    int64_t plans_built;
+    const gw_plan *started; /* until its batch is collected */
+    int32_t started_rows;
+};
+
+/* A block that grows loses its contents. */
+gw_status gw_runner_grow(gw_runner *runner, gw_block_kind kind, int64_t bytes, gw_error *err);
+void gw_runner_drop_plans(gw_runner *runner);
+gw_plan_memory gw_runner_memory(const gw_runner *runner);
+
+gw_status gw_runner_start_bucket(gw_runner *runner, gw_bucket bucket, const gw_batch *batch, gw_error *err);
