@@ -18,9 +18,11 @@ from ._errors import (
     TruncationWarning,
     UnsupportedError,
 )
+from ._gemm import GemmKernel, GemmTuning, explain_gemm, gemm, tune_gemm
 from ._generation import Hypothesis
 from ._inputs import Encoding
 from ._model import Model, load
+from ._quantize import quantize
 from ._tokenizer import Tokenizer
 from ._transcript import Segment, Transcript, Word
 
@@ -33,6 +35,8 @@ __all__ = [
     "Encoding",
     "Error",
     "FileError",
+    "GemmKernel",
+    "GemmTuning",
     "GodwitWarning",
     "Hypothesis",
     "InvalidError",
@@ -46,6 +50,10 @@ __all__ = [
     "UnsupportedError",
     "Word",
     "devices",
+    "explain_gemm",
+    "gemm",
     "load",
+    "quantize",
     "read_audio",
+    "tune_gemm",
 ]

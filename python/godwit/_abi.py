@@ -7,6 +7,7 @@ from ctypes import (
     c_char,
     c_char_p,
     c_double,
+    c_float,
     c_int,
     c_int32,
     c_int64,
@@ -49,6 +50,108 @@ class ContextDesc(Structure):
         ("user", c_void_p),
         ("threads", c_int64),
         ("tactic_file", c_char_p),
+    )
+
+
+class GemmDesc(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("n", c_int64),
+        ("k", c_int64),
+        ("min_m", c_int64),
+        ("max_m", c_int64),
+        ("x_dtype", c_int),
+        ("w_dtype", c_int),
+        ("y_dtype", c_int),
+        ("x_scaling", c_int),
+        ("w_scaling", c_int),
+        ("activation", c_int),
+        ("has_bias", c_int32),
+        ("has_residual", c_int32),
+        ("fast_accumulation", c_int32),
+        ("constant_weights", c_int32),
+        ("overlap_ratio", c_float),
+        ("prefetch_ratio", c_float),
+        ("kernel", c_char_p),
+    )
+
+
+class GemmArgs(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("m", c_int64),
+        ("x", c_void_p),
+        ("w", c_void_p),
+        ("y", c_void_p),
+        ("residual", c_void_p),
+        ("x_stride", c_int64),
+        ("w_stride", c_int64),
+        ("y_stride", c_int64),
+        ("residual_stride", c_int64),
+        ("x_scale", c_void_p),
+        ("w_scale", c_void_p),
+        ("bias", c_void_p),
+        ("alpha", c_double),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+        ("stream", c_void_p),
+    )
+
+
+class GemmKernelInfo(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("kernel", c_char * 32),
+        ("tactic", c_char * 128),
+        ("microseconds", c_double),
+    )
+
+
+class QuantizeDesc(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("rows", c_int64),
+        ("width", c_int64),
+        ("x", c_void_p),
+        ("y", c_void_p),
+        ("x_stride", c_int64),
+        ("y_stride", c_int64),
+        ("x_dtype", c_int),
+        ("scaling", c_int),
+        ("static_scales", c_void_p),
+        ("dynamic_scales", c_void_p),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+        ("stream", c_void_p),
+    )
+
+
+class TuneReport(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("problem", c_char_p),
+        ("kernel", c_char_p),
+        ("tactic", c_char_p),
+        ("microseconds", c_double),
+        ("untuned_kernel", c_char_p),
+        ("untuned_tactic", c_char_p),
+        ("untuned_microseconds", c_double),
+        ("candidates", c_int64),
+    )
+
+
+TuneReportFn = CFUNCTYPE(None, c_void_p, POINTER(TuneReport))
+
+
+class TuneDesc(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("seconds", c_double),
+        ("report", TuneReportFn),
+        ("progress", c_void_p),
+        ("cancel", CancelFn),
+        ("warning", WarningFn),
+        ("user", c_void_p),
     )
 
 
@@ -304,6 +407,15 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "gw_context_desc_init": (None, POINTER(ContextDesc), c_size_t),
     "gw_context_create": (c_int, POINTER(ContextDesc), _OUT, _REASON),
     "gw_context_destroy": (None, c_void_p),
+    "gw_context_save_tactics": (c_int, c_void_p, c_char_p, _REASON),
+    "gw_gemm_plan_create": (c_int, c_void_p, POINTER(GemmDesc), _OUT, _REASON),
+    "gw_gemm_plan_destroy": (None, c_void_p),
+    "gw_gemm_plan_workspace": (c_size_t, c_void_p),
+    "gw_gemm_plan_profile": (c_int, c_void_p, POINTER(TuneDesc), _REASON),
+    "gw_gemm": (c_int, c_void_p, POINTER(GemmArgs), _REASON),
+    "gw_gemm_explain": (c_int, c_void_p, POINTER(GemmArgs), POINTER(GemmKernelInfo), _REASON),
+    "gw_quantize_workspace": (c_int, c_void_p, POINTER(QuantizeDesc), POINTER(c_size_t), _REASON),
+    "gw_quantize": (c_int, c_void_p, POINTER(QuantizeDesc), _REASON),
     "gw_tokenizer_open": (c_int, c_char_p, _OUT, _REASON),
     "gw_tokenizer_close": (None, c_void_p),
     "gw_tokens_create": (c_int, _OUT, _REASON),

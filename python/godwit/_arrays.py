@@ -29,19 +29,24 @@ class Operand(NamedTuple):
     dtype: str  # "float16", "int32", "bool"
 
 
+@functools.cache
+def _context_on(device: str) -> tuple[Handle, Any, list[str]]:
+    """The device's one gw_context, its warning callback, and the list that the callback fills."""
+    notices: list[str] = []
+    on_warning = _abi.WarningFn(lambda _, message: notices.append(text_of(message)))
+    desc = _abi.ContextDesc()
+    core.gw_context_desc_init(desc, ctypes.sizeof(desc))
+    desc.device, desc.warning = device.encode(), on_warning
+    return Handle(core.gw_context_create, core.gw_context_destroy, desc, owner=on_warning), on_warning, notices
+
+
 class Place(ABC):
     """One kind of array on one device, and the gw_context that runs kernels there."""
 
     def __init__(self, device: str, description: str) -> None:
         self.device = device
         self._description = description
-        self._notices: list[str] = []
-        self._on_warning = _abi.WarningFn(lambda _, message: self._notices.append(text_of(message)))
-        desc = _abi.ContextDesc()
-        core.gw_context_desc_init(desc, ctypes.sizeof(desc))
-        desc.device = device.encode()
-        desc.warning = self._on_warning
-        self.context = Handle(core.gw_context_create, core.gw_context_destroy, desc, owner=self._on_warning)
+        self.context, self.on_warning, self._notices = _context_on(device)
 
     def pass_on_warnings(self, stacklevel: int) -> None:
         """After the C call, since an exception cannot leave a callback."""
@@ -51,6 +56,29 @@ class Place(ABC):
     def _refuse(self, name: str, array: Array) -> InvalidError:
         found = f"a tensor on {array.device}" if _is_tensor(array) else f"a {type(array).__name__}"
         return InvalidError(f"{name} is {found}, but must be {self._description}, as the first operand is")
+
+    def floats(self, name: str, operand: Operand) -> Operand:
+        """As contiguous float32."""
+        if "float" not in operand.dtype:
+            raise InvalidError(f"{name} is {operand.dtype}, but must have a floating-point type")
+        packed = self.packed(operand.array, "float32")
+        return operand if packed is operand.array else self.operand(name, packed)
+
+    def is_on_host(self, array: Array) -> bool:
+        return isinstance(array, np.ndarray) or (_is_tensor(array) and array.is_cpu)
+
+    def is_writable(self, array: Array) -> bool:
+        return not isinstance(array, np.ndarray) or array.flags.writeable
+
+    def wants_gradient(self, *arrays: Array) -> bool:
+        """Any may be None."""
+        return False
+
+    @abstractmethod
+    def address(self, array: Array) -> int: ...
+
+    @abstractmethod
+    def zeros(self, shape: Sequence[int], dtype: str) -> Array: ...
 
     @abstractmethod
     def operand(self, name: str, array: Array) -> Operand:
@@ -90,6 +118,12 @@ class _NumPy(Place):
 
     def empty(self, shape: Sequence[int], dtype: str) -> Array:
         return np.empty(shape, _numpy_type(dtype))
+
+    def zeros(self, shape: Sequence[int], dtype: str) -> Array:
+        return np.zeros(shape, _numpy_type(dtype))
+
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
 
     def workspace(self, size: int) -> tuple[Array, int | None]:
         block = np.empty(size + _WORKSPACE_ALIGNMENT, np.uint8)
@@ -140,6 +174,15 @@ class _Torch(Place):
 
     def empty(self, shape: Sequence[int], dtype: str) -> Array:
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device)
+
+    def zeros(self, shape: Sequence[int], dtype: str) -> Array:
+        return self._torch.zeros(shape, dtype=getattr(self._torch, dtype), device=self._device)
+
+    def address(self, array: Array) -> int:
+        return int(array.data_ptr())
+
+    def wants_gradient(self, *arrays: Array) -> bool:
+        return self._torch.is_grad_enabled() and any(array is not None and array.requires_grad for array in arrays)
 
     def workspace(self, size: int) -> tuple[Array, int | None]:
         if size == 0:
