@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +16,8 @@ from ._generation import Hypothesis, hypotheses_of, options_handle
 from ._inputs import Batch, Ids, Input, Inputs, c_string, float_array, id_array, listed, positive
 from ._library import Handle, core, text_of
 from ._sessions import Session, SessionPool
+from ._transcribe import Audio, Recordings, Transcription, is_batch
+from ._transcript import Transcript
 
 
 def load(
@@ -193,6 +195,25 @@ class Model:
             lambda s: core.gw_logits(s.handle.address, *first, *second, out.ctypes.data, out.size, s.reason), Batch([])
         )
         return out
+
+    @overload
+    def transcribe(self, audio: Audio, **options: object) -> Transcript: ...
+    @overload
+    def transcribe(self, audio: Recordings, **options: object) -> list[Transcript]: ...
+    def transcribe(self, audio: Any, **options: Any) -> Transcript | list[Transcript]:
+        """The speech in an audio file, or in mono float samples at 16 kHz. A list of them shares batches.
+
+        `options` are those of OpenAI's transcribe(), such as language, task, beam_size, temperature, initial_prompt
+        and word_timestamps; skip_silence, split_at_pauses, batch_size, look_ahead and seed; and these:
+
+        channel: one of a file's channels, counted from 0, instead of their mean.
+        on_segment: called with a recording's index and each of its segments, as soon as that is final.
+        errors: "raise" (default), or "keep", which leaves a recording's failure in its result's `error` and goes on.
+        """
+        pool = self._open_pool()
+        many = is_batch(audio)
+        results = Transcription(audio if many else [audio], **options).run(pool, read_ahead=self.device != "cpu")
+        return results if many else results[0]
 
     def log_mel(self, samples: ArrayLike) -> NDArray[np.float32]:
         """[mel_bins, mel_frames]: Whisper's features of up to 30 s of mono 16 kHz samples, as transformers' are."""

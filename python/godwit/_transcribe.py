@@ -7,7 +7,7 @@ import math
 import numbers
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from ._transcript import Segment, Transcript, segment_of
 from ._worker import Worker
 
 Audio = AudioPath | NDArray[np.floating[Any]]
+Recordings = list[Any] | tuple[Audio, ...] | Iterator[Audio]
 
 _COUNTS = {
     "temperature": "temperature_count",
@@ -112,7 +113,9 @@ def _samples(audio: object) -> NDArray[np.float32]:
 
 def is_batch(audio: object) -> bool:
     """A list of numbers is one recording."""
-    return isinstance(audio, list | tuple) and not (audio and isinstance(audio[0], numbers.Real))
+    if isinstance(audio, list | tuple):
+        return not (audio and isinstance(audio[0], numbers.Real))
+    return isinstance(audio, Iterator) and not hasattr(audio, "read")
 
 
 class _Recording:
@@ -130,10 +133,12 @@ class Transcription:
     def __init__(
         self,
         recordings: Iterable[object],
-        channel: int | None,
-        on_segment: Callable[[int, Segment], object] | None,
-        errors: str,
-        options: Mapping[str, object],
+        /,
+        *,
+        channel: int | None = None,
+        on_segment: Callable[[int, Segment], object] | None = None,
+        errors: str = "raise",
+        **options: object,
     ) -> None:
         if errors not in ("raise", "keep"):
             raise InvalidError(f'errors must be "raise" or "keep", not {errors!r}')
