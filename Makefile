@@ -52,8 +52,9 @@ bench: all
 	@if $(BUILD)/godwit info | grep -q '^cuda:0'; then \
 		$(PYTHON) bench/bert.py --output $(BUILD)/bench && \
 		$(PYTHON) bench/plot.py $(BUILD)/bench/bert.json $(BUILD)/bench/bert.svg && \
-		$(PYTHON) bench/generate.py; \
-	else echo "There is no GPU, so bench/bert.py and bench/generate.py are left out."; fi
+		$(PYTHON) bench/generate.py && \
+		$(PYTHON) bench/gemm.py; \
+	else echo "There is no GPU, so its benchmarks are left out."; fi
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)

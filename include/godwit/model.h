@@ -25,6 +25,7 @@ typedef struct gw_model_desc {
     int32_t threads;       /* for loading, and for each of its sessions; default: 0, the processors available */
     gw_warning_fn warning; /* told when "auto" passes over a GPU, and the like; default: NULL */
     void *user;
+    const char *tactic_file; /* of tuned GEMMs; default: NULL, as in <godwit/tune.h> */
 } gw_model_desc;
 
 GW_API void gw_model_desc_init(gw_model_desc *desc, size_t size);

@@ -6,6 +6,7 @@
 #define GODWIT_TUNE_H
 
 #include <godwit/context.h>
+#include <godwit/model.h>
 
 /* The outcome for one GEMM. Its strings last until the callback returns. */
 typedef struct gw_tune_report {
@@ -37,5 +38,21 @@ GW_API void gw_tune_desc_init(gw_tune_desc *desc, size_t size);
 /* Adds the tactics that the context's plans have profiled to a file, or to the context's own if `path` is NULL. The
  * file is replaced atomically, and several processes may save to it at once. */
 GW_API gw_status gw_context_save_tactics(gw_context *context, const char *path, gw_error *err);
+
+/* A batch that a model is expected to run. */
+typedef struct gw_tune_size {
+    int64_t sequences;
+    int64_t tokens; /* in all */
+    int64_t beams;  /* 1 unless the model generates */
+} gw_tune_size;
+
+/* Tunes the GEMMs of these batches or, if `count` is 0, of all the usual ones, and adds them to a tactic file, which
+ * models that are opened later read. desc may be NULL. A call that fails or is cancelled saves what it has finished. */
+GW_API gw_status gw_model_tune(const gw_model *model, const gw_tune_size *sizes, size_t count, const char *tactic_file,
+                               const gw_tune_desc *desc, gw_error *err);
+
+/* The path that `tactic_file` stands for on the model's device; empty for none. */
+GW_API gw_status gw_model_tactic_file(const gw_model *model, const char *tactic_file, char *path, size_t capacity,
+                                      gw_error *err);
 
 #endif

@@ -176,6 +176,7 @@ class ModelDesc(Structure):
         ("threads", c_int32),
         ("warning", WarningFn),
         ("user", c_void_p),
+        ("tactic_file", c_char_p),
     )
 
 

@@ -1,6 +1,13 @@
 #include "ops/gemm_key.h"
 
+#include <string.h>
+
 enum { ROW_ALIGNMENT = 16 };
+
+int gw_compare_keys(const gw_gemm_key *a, const gw_gemm_key *b)
+{
+    return memcmp(a, b, sizeof *a); /* NOLINT(bugprone-suspicious-memory-comparison): ratios are settled */
+}
 
 int64_t gw_row_capacity(int64_t rows)
 {

@@ -21,6 +21,8 @@ typedef struct gw_gemm_key {
     char kernel[GW_KERNEL_NAME_BYTES];   /* the row that is forced, or empty */
 } gw_gemm_key;
 
+int gw_compare_keys(const gw_gemm_key *a, const gw_gemm_key *b);
+
 /* The largest of the row counts that share a plan or a tactic with `rows`. Fine enough that kernels, which skip dead
  * tiles, are chosen for nearly the right size. */
 int64_t gw_row_capacity(int64_t rows);

@@ -10,20 +10,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* NOLINTBEGIN(bugprone-suspicious-memory-comparison): ratios are settled, so equal ones have equal bytes. */
-static int compare_keys(const gw_gemm_key *a, const gw_gemm_key *b)
-{
-    return memcmp(a, b, sizeof *a);
-}
-/* NOLINTEND(bugprone-suspicious-memory-comparison) */
-
 /* Where the key is, or belongs. */
 static size_t place_of(const gw_tactics *tactics, const gw_gemm_key *key)
 {
     size_t low = 0, high = tactics->count;
     while (low < high) {
         const size_t middle = (low + high) / 2;
-        if (compare_keys(&tactics->entries[middle].key, key) < 0)
+        if (gw_compare_keys(&tactics->entries[middle].key, key) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -34,7 +27,7 @@ static size_t place_of(const gw_tactics *tactics, const gw_gemm_key *key)
 const gw_tuned *gw_tactics_find(const gw_tactics *tactics, const gw_gemm_key *key)
 {
     const size_t at = place_of(tactics, key);
-    return at < tactics->count && compare_keys(&tactics->entries[at].key, key) == 0 ? &tactics->entries[at] : NULL;
+    return at < tactics->count && gw_compare_keys(&tactics->entries[at].key, key) == 0 ? &tactics->entries[at] : NULL;
 }
 
 gw_status gw_tactics_put(gw_tactics *tactics, const gw_tuned *tuned, gw_error *err)

@@ -35,11 +35,17 @@ gw_status gw_graph_create(const gw_device *device, gw_dtype dtype, gw_graph **ou
     return GW_OK;
 }
 
+gw_preferences *gw_graph_preferences(gw_graph *graph)
+{
+    return &graph->preferences;
+}
+
 void gw_graph_destroy(gw_graph *graph)
 {
     if (!graph)
         return;
     gw_device_free(&graph->device, graph->constants);
+    gw_tactics_release(&graph->preferences.tactics);
     gw_free(graph->steps);
     gw_free(graph->nodes);
     gw_arena_release(&graph->tensors);

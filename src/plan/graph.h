@@ -64,6 +64,9 @@ gw_status gw_graph_create(const gw_device *device, gw_dtype dtype, gw_graph **ou
 void gw_graph_destroy(gw_graph *graph);
 void gw_graph_hold_weights(gw_graph *graph, gw_weight_form form);
 
+/* For the model to fill before any plan is made. */
+struct gw_preferences *gw_graph_preferences(gw_graph *graph);
+
 /* A zeroed FP32 tensor that lasts as long as the graph, for the model to fill. NULL once recording has failed. */
 float *gw_graph_tensor(gw_graph *graph, int64_t rows, int64_t columns, gw_tensor *out);
 

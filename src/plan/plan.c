@@ -203,7 +203,8 @@ static gw_status choose_kernels(gw_plan *plan, gw_error *err)
             plan->bucket.sequences > 1)
             return GW_FAIL(err, GW_UNSUPPORTED, "a decoder with cross-attention takes packed tokens of only one input");
         gw_launch_pose(launch, plan, &nowhere);
-        GW_TRY(gw_op_choose(launch->op, &plan->graph->device, &launch->call.problem, &choice, err));
+        GW_TRY(gw_choose_preferred(&plan->graph->preferences, launch->op, &plan->graph->device, &launch->call.problem,
+                                   &choice, err));
         launch->kernel = choice.kernel;
         launch->call.tactic = choice.tactic;
         launch->workspace.bytes = (int64_t)choice.workspace_bytes;

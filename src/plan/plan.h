@@ -90,3 +90,8 @@ void gw_launch_pose(gw_launch *launch, const gw_plan *plan, const gw_plan_memory
 
 /* Fails unless the graph is finished and has this output. */
 gw_status gw_graph_require_output(const gw_graph *graph, gw_output output, gw_error *err);
+
+/* Makes the plans that a batch of this size would run, with a greedy search for GW_NEXT_TOKEN_LOGITS. */
+typedef gw_status (*gw_plan_visitor)(void *context, const gw_plan *plan, gw_error *err);
+gw_status gw_graph_visit_plans(const gw_graph *graph, gw_output output, int64_t sequences, int64_t tokens,
+                               gw_plan_visitor visit, void *context, gw_error *err);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/memory.h"
+#include "ops/tactics.h"
 #include "plan/graph.h"
 
 /* Of everything that plan/ places in device memory. */
@@ -123,6 +124,8 @@ struct gw_graph {
     gw_window_shape window; /* zeros unless the encoder takes speech */
     int64_t place_bytes;    /* of the results that are kept for one window */
     int32_t last_kept;      /* the last step that has one */
+
+    gw_preferences preferences;
 
     gw_arena tensors; /* those that the model computed */
     gw_node *nodes;

@@ -1,5 +1,6 @@
 #include "tasks/model.h"
 
+#include "calls/tactic_file.h"
 #include "formats/file.h"
 #include "formats/generation.h"
 #include "models/sentence.h"
@@ -152,6 +153,8 @@ static gw_status build_graph(gw_model *model, gw_error *err)
 
 static gw_status load(gw_model *model, const char *dir, const gw_model_desc *desc, gw_error *err)
 {
+    gw_ratios ratios;
+    GW_TRY(gw_environment_ratios(&ratios, err));
     GW_TRY(choose_device(model, desc, err));
     if (!gw_is_folder(dir))
         return GW_FAIL(err, GW_BAD_FILE, "%s: %s; a model is the folder that holds its config.json", dir,
@@ -168,7 +171,12 @@ static gw_status load(gw_model *model, const char *dir, const gw_model_desc *des
         GW_TRY(gw_generation_options_set(model->generation, "forced_decoder_ids", "null", err));
     GW_TRY(gw_checkpoint_open(model->recipe.transformer_dir, &model->checkpoint, err));
     GW_TRY(open_tokenizer(model, err));
-    return build_graph(model, err);
+    GW_TRY(build_graph(model, err));
+    gw_preferences *preferences = gw_graph_preferences(model->graph);
+    preferences->overlap_ratio = gw_ratio_setting(ratios.overlap);
+    preferences->prefetch_ratio = gw_ratio_setting(ratios.prefetch);
+    return gw_tactic_file_load(desc->tactic_file, &model->device, desc->warning, desc->user, &preferences->tactics,
+                               err);
 }
 
 gw_status gw_model_open(const char *dir, const gw_model_desc *desc, gw_model **out, gw_error *err)
@@ -244,16 +252,26 @@ const gw_tokenizer *gw_model_tokenizer(const gw_model *model)
     return model ? model->tokenizer : NULL;
 }
 
+gw_output gw_model_main_output(const gw_model *model)
+{
+    if (model->architecture.generates)
+        return GW_NEXT_TOKEN_LOGITS;
+    return model->architecture.labels ? GW_LOGITS : GW_EMBEDDINGS;
+}
+
+gw_status gw_require_batch(int64_t sequences, int64_t tokens, gw_error *err)
+{
+    if (sequences < 1 || tokens < sequences || tokens > INT32_MAX)
+        return GW_FAIL(err, GW_INVALID, "%" PRId64 " sequences with %" PRId64 " tokens in all are not a possible batch",
+                       sequences, tokens);
+    return GW_OK;
+}
+
 gw_status gw_model_explain(const gw_model *model, int64_t sequences, int64_t tokens, gw_kernel_report_fn report,
                            void *user, gw_error *err)
 {
     if (!model || !report)
         return GW_FAIL(err, GW_INVALID, "gw_model_explain() needs a model and a function to report to");
-    if (sequences < 1 || tokens < sequences || tokens > INT32_MAX)
-        return GW_FAIL(err, GW_INVALID, "%" PRId64 " sequences with %" PRId64 " tokens in all are not a possible batch",
-                       sequences, tokens);
-    gw_output output = model->architecture.labels ? GW_LOGITS : GW_EMBEDDINGS;
-    if (model->architecture.generates)
-        output = GW_NEXT_TOKEN_LOGITS;
-    return gw_graph_explain(model->graph, output, sequences, tokens, report, user, err);
+    GW_TRY(gw_require_batch(sequences, tokens, err));
+    return gw_graph_explain(model->graph, gw_model_main_output(model), sequences, tokens, report, user, err);
 }

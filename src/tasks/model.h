@@ -33,3 +33,8 @@ struct gw_model {
     gw_tokenizer_usage usage;
     gw_pair_layout pairs;
 };
+
+/* What the model is mostly run for. */
+gw_output gw_model_main_output(const gw_model *model);
+
+gw_status gw_require_batch(int64_t sequences, int64_t tokens, gw_error *err);

@@ -2,8 +2,7 @@
 
 #include <inttypes.h>
 
-/* A GPU needs this many tokens to be busy. A CPU is faster while the activations stay in its caches. */
-enum { GPU_BATCH_TOKENS = 16384, CPU_BATCH_TOKENS = 2048, MAX_BATCH_TOKENS = 1 << 24 };
+enum { MAX_BATCH_TOKENS = 1 << 24 };
 
 static const gw_session_desc default_desc = {.size = sizeof default_desc};
 
@@ -25,7 +24,7 @@ gw_status gw_session_create(const gw_model *model, const gw_session_desc *desc, 
                        "max_batch_tokens is %" PRId64 ", and must be from 1 to %d, or 0 for the default",
                        settings.max_batch_tokens, MAX_BATCH_TOKENS);
     if (settings.max_batch_tokens == 0)
-        settings.max_batch_tokens = model->device.kind == GW_CPU ? CPU_BATCH_TOKENS : GPU_BATCH_TOKENS;
+        settings.max_batch_tokens = model->device.kind == GW_CPU ? GW_CPU_BATCH_TOKENS : GW_GPU_BATCH_TOKENS;
 
     gw_session *session = gw_alloc(1, sizeof *session);
     if (!session)

@@ -2,6 +2,9 @@
 
 #include "tasks/batcher.h"
 
+/* A GPU needs this many tokens to be busy. A CPU is faster while the activations stay in its caches. */
+enum { GW_GPU_BATCH_TOKENS = 16384, GW_CPU_BATCH_TOKENS = 2048 };
+
 struct gw_session {
     const gw_model *model;
     gw_runner *runner;

@@ -8,6 +8,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
+os.environ["GODWIT_TACTICS"] = ""  # tests neither read nor write the developer's tuned tactics
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="add the long runs and the large checkpoints")
