@@ -4,7 +4,7 @@ project(godwit VERSION 0.1.0 LANGUAGES C)
 include(cmake/toolchain.cmake)
 
 # Lowest first. Each folder adds its sources with godwit_layer().
-foreach(layer base cpu cuda ops plan formats calls text models tasks subtitles io)
+foreach(layer base cpu cuda ops plan formats calls text audio models tasks subtitles io)
   add_subdirectory(src/${layer})
 endforeach()
 

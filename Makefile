@@ -6,7 +6,7 @@ PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 
 BUILD_PACKAGES = gcc g++ libc6-dev cmake ninja-build pkgconf ca-certificates \
-	libjson-c-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libcmocka-dev libsndfile1-dev libsoxr-dev
+	libjson-c-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libcmocka-dev libsndfile1-dev libsoxr-dev zlib1g-dev
 REFERENCES = numpy torch==2.11.0 transformers==5.17.0 sentence-transformers==6.0.1
 C_FILES = $(shell find include src cli tests examples -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 PYTHON = $(VENV)/bin/python
@@ -32,6 +32,8 @@ test-full: PYTEST_FLAGS += --full
 test test-full: configure
 	@scripts/require apt ffmpeg
 	@scripts/require pip $(VENV) $(REFERENCES) pytest hypothesis matplotlib
+	@scripts/require pip $(VENV) more-itertools numba soundfile tiktoken
+	@scripts/require pip $(VENV) --no-deps openai-whisper==20250625
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure
 	$(PYTHON) -m pytest $(PYTEST_FLAGS)

@@ -28,7 +28,7 @@ function(godwit_library name)
   endif()
 endfunction()
 
-set(core_layers base cpu ops plan formats calls text models tasks subtitles)
+set(core_layers base cpu ops plan formats calls text audio models tasks subtitles)
 if(GODWIT_WITH_CUDA)
   list(APPEND core_layers cuda)
 endif()

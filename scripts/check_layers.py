@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 # Lowest first. A folder of src/ may include itself, the public headers and the folders of earlier rows.
-LAYERS = ["base", "problem", "cpu cuda", "ops", "plan", "formats", "calls text", "models", "tasks subtitles"]
+LAYERS = ["base", "problem", "cpu cuda", "ops", "plan", "formats", "calls text audio", "models", "tasks subtitles"]
 RANKS = {folder: rank for rank, row in enumerate(LAYERS) for folder in row.split()}
 # These stand beside the core, which never includes them, and reach its models through the public headers alone.
 OUTSIDERS = {"io": {"base", "formats"}, "cli": {"base", "formats"}}

@@ -32,6 +32,7 @@
 #include <godwit/status.h>
 #include <godwit/subtitles.h>
 #include <godwit/tokenizer.h>
+#include <godwit/transcribe.h>
 #include <godwit/tune.h>
 #include <godwit/types.h>
 

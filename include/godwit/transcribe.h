@@ -28,7 +28,7 @@ typedef struct gw_transcribe_options {
     double logprob_threshold;           /* a window fails below it; default: -1 */
     double no_speech_threshold;         /* above it, a window below logprob_threshold is skipped; default: 0.6 */
 
-    double patience;              /* with beams: stop at beam_size x patience hypotheses, at most 64; default: NAN, 1 */
+    double patience;              /* with beams: stop at beam_size x patience hypotheses; default: NAN, 1 */
     double length_penalty;        /* from 0 to 1; default: NAN, which ranks by mean log-probability */
     double max_initial_timestamp; /* in seconds; default: 1 */
 
@@ -104,7 +104,8 @@ typedef struct gw_transcribe_request {
     size_t count; /* of recordings */
 
     /* Writes up to `capacity` of the recording's next samples, and how many; 0 is its end. Open the recording at the
-     * first call. A failure ends this recording alone, once the samples before it are transcribed. */
+     * first call. A failure ends this recording alone, once the samples before it are transcribed; but GW_CANCELLED
+     * ends the call. */
     gw_status (*read)(void *user, size_t recording, float *samples, size_t capacity, size_t *count, gw_error *err);
     /* A recording's segments come in order, each as soon as it is final. */
     void (*segment)(void *user, const gw_segment *segment);

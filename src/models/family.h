@@ -12,6 +12,7 @@ enum { GW_MAX_LAYERS = 1024, GW_MAX_WIDTH = 1 << 20, GW_MAX_POSITIONS = 1 << 20,
 typedef struct gw_speech_architecture {
     int32_t bins, frames; /* of a window's features, which give frames / 2 tokens; 0: the model takes no speech */
     int32_t heads, feed_forward_width;
+    bool english_only;
     const gw_cross_head *alignment_heads; /* generation_config.json's, or else all of the decoder's later half */
     int32_t alignment_head_count;
 } gw_speech_architecture;

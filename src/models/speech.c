@@ -46,9 +46,8 @@ static bool read_listed_heads(const json_object *listed, const gw_architecture *
 
 /* Distilled models often keep their teacher's list, which names layers that they lack. Only word times need it, so
  * such a list gives way to OpenAI's default, as an absent one does. */
-static gw_status read_alignment_heads(json_object *config, void *context, gw_error *err)
+static gw_status read_alignment_heads(const json_object *config, gw_architecture *model, gw_error *err)
 {
-    gw_architecture *model = context;
     const json_object *listed = gw_json_member(config, "alignment_heads");
     const size_t listed_count = json_object_is_type(listed, json_type_array) ? json_object_array_length(listed) : 0;
     const int32_t first_layer = model->layers / 2, default_count = (model->layers - first_layer) * model->heads;
@@ -63,8 +62,19 @@ static gw_status read_alignment_heads(json_object *config, void *context, gw_err
     return GW_OK;
 }
 
+/* Where the folder does not say, the size of the vocabulary tells, as it does for OpenAI. */
+static gw_status read_generation_config(json_object *config, void *context, gw_error *err)
+{
+    enum { ENGLISH_VOCABULARY = 51864 };
+    gw_architecture *model = context;
+    bool multilingual = model->vocabulary_size != ENGLISH_VOCABULARY;
+    GW_TRY(gw_json_get_bool(config, "is_multilingual", GW_OPTIONAL, &multilingual, err));
+    model->speech.english_only = !multilingual;
+    return read_alignment_heads(config, model, err);
+}
+
 gw_status gw_speech_configure(const char *dir, gw_architecture *model, gw_error *err)
 {
     GW_TRY(gw_config_read(dir, "preprocessor_config.json", GW_OPTIONAL, check_features, model, err));
-    return gw_config_read(dir, "generation_config.json", GW_OPTIONAL, read_alignment_heads, model, err);
+    return gw_config_read(dir, "generation_config.json", GW_OPTIONAL, read_generation_config, model, err);
 }

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 RATE = 16000
-NO_FALLBACK = {"temperature": 0.0}
 
 OPENAI_NAMES = {
     "model.": "",
@@ -72,6 +71,17 @@ def word_error_rate(truths, texts):
     return 100 * errors / sum(len(words_of(truth)) for truth in truths)
 
 
+def assert_orderly(transcript):
+    """What every transcript promises."""
+    time = 0
+    for number, segment in enumerate(transcript.segments):
+        assert segment.id == number and segment.text.strip()
+        assert time <= segment.start < segment.end <= transcript.duration
+        times = [segment.start, *(time for word in segment.words for time in (word.start, word.end)), segment.end]
+        assert times == sorted(times)
+        time = segment.end
+
+
 @functools.cache
 def openai_model(folder):
     import torch
@@ -95,12 +105,14 @@ def openai_model(folder):
 
 
 def openai_transcript(folder, samples, cache, **options):
-    """The result of openai-whisper's transcribe(), without its emptied segments. It is slow, so `cache` keeps it."""
+    """The result of openai-whisper's transcribe(), without its emptied segments. `cache` is a folder, or None."""
     key = json.dumps([str(folder), options], sort_keys=True).encode() + samples.tobytes()
-    path = Path(cache) / f"{hashlib.sha256(key).hexdigest()[:32]}.json"
-    if not path.exists():
-        result = openai_model(folder).transcribe(samples, fp16=False, **options)
-        result["segments"] = [segment for segment in result["segments"] if segment["text"]]
+    path = cache and Path(cache) / f"{hashlib.sha256(key).hexdigest()[:32]}.json"
+    if path and path.exists():
+        return json.loads(path.read_text())
+    result = openai_model(folder).transcribe(samples, fp16=False, **options)
+    result["segments"] = [segment for segment in result["segments"] if segment["text"]]
+    if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(result))
-    return json.loads(path.read_text())
+    return result

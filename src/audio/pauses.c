@@ -1,0 +1,69 @@
+#include "audio/pauses.h"
+
+enum { BLOCK = 5, PAUSE = 40 }; /* frames */
+
+/* Ratios of power, and a power. */
+static const float inaudible = 1e-6F, faint = 1e-2F, steady = 4, faint_in_any_recording = 1e-5F;
+
+static float mean_level(const gw_tape *tape, int64_t first, int64_t frames)
+{
+    const int64_t end = gw_min(first + frames, gw_tape_frames(tape));
+    float sum = 0;
+    for (int64_t frame = first; frame < end; frame++)
+        sum += tape->levels[frame - tape->first];
+    return sum / (float)(end - first);
+}
+
+/* The lowest level in a second, or 0 if the tape lacks some of it. */
+static float floor_of_second(const gw_tape *tape, int64_t first)
+{
+    if (first < tape->first || first + GW_FRAMES_A_SECOND > gw_tape_frames(tape))
+        return 0;
+    float lowest = INFINITY;
+    for (int64_t frame = first; frame < first + GW_FRAMES_A_SECOND; frame += BLOCK)
+        lowest = fminf(lowest, mean_level(tape, frame, BLOCK));
+    return lowest;
+}
+
+static bool is_silent(const gw_tape *tape, int64_t frame)
+{
+    const float level = mean_level(tape, frame, BLOCK);
+    if (level <= inaudible * tape->loudest)
+        return true;
+    if (level > fmaxf(faint * tape->loudest, faint_in_any_recording))
+        return false;
+    return level < steady * floor_of_second(tape, frame) ||
+           level < steady * floor_of_second(tape, frame - GW_FRAMES_A_SECOND);
+}
+
+int64_t gw_silence_end(const gw_tape *tape, int64_t first, int64_t end)
+{
+    while (first < end && is_silent(tape, first))
+        first += BLOCK;
+    return gw_min(first, end);
+}
+
+int64_t gw_long_silence_start(const gw_tape *tape, int64_t first, int64_t end)
+{
+    while (first < end && first + GW_LONG_SILENCE <= gw_tape_frames(tape)) {
+        const int64_t sound = gw_silence_end(tape, first, first + GW_LONG_SILENCE);
+        if (sound == first + GW_LONG_SILENCE)
+            return first;
+        first = sound + BLOCK;
+    }
+    return end;
+}
+
+int64_t gw_best_pause(const gw_tape *tape, int64_t first, int64_t end)
+{
+    int64_t best = end;
+    float lowest = INFINITY;
+    for (int64_t frame = first; frame + PAUSE <= end; frame += BLOCK) {
+        const float level = mean_level(tape, frame, PAUSE);
+        if (level <= lowest) {
+            lowest = level;
+            best = frame + PAUSE / 2;
+        }
+    }
+    return best;
+}
