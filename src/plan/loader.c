@@ -158,6 +158,20 @@ static void round_to(gw_dtype dtype, float *out, const float *in, int64_t count,
     gw_widen(out, spare, dtype, (size_t)count);
 }
 
+/* Takes the sum from the element that this brings nearest to zero, where e4m3's steps are finest. */
+static void absorb_sum(float *row, int64_t k, float sum)
+{
+    int64_t finest = 0;
+    float least = INFINITY;
+    for (int64_t i = 0; i < k; i++) {
+        if (fabsf(row[i] - sum) < least) {
+            least = fabsf(row[i] - sum);
+            finest = i;
+        }
+    }
+    row[finest] -= sum;
+}
+
 /* A folded row cancels the mean of x only as far as it sums to zero, and rounding to nearest leaves a sum of many
  * ulps. So elements within a tenth of an ulp of a tie round the other way wherever that brings the sum nearer zero. */
 static void round_to_zero_sum(float *row, int64_t k, gw_dtype dtype, float *spare_rows)
@@ -178,6 +192,8 @@ static void round_to_zero_sum(float *row, int64_t k, gw_dtype dtype, float *spar
             row[i] = other[i];
         }
     }
+    if (dtype == GW_E4M3)
+        absorb_sum(row, k, (float)sum);
 }
 
 static bool overflows_fp16(const float *values, int64_t count)

@@ -22,7 +22,7 @@ def tiny_bert(tmp_path, monkeypatch):
     import workload
 
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2}
-    workload.write_random_bert(tmp_path, workload.BERT_BASE_CASED | sizes)
+    workload.write_random_model(tmp_path, workload.BERT_BASE_CASED | sizes)
     return tmp_path
 
 
@@ -49,3 +49,9 @@ def test_generate(device):
     table = run("generate.py", "--device", device, "--layers", "1", "--rounds", "1", "--peers", "transformers")
     assert table.count("transformers, a token") == 3
     assert table.count("by limit") == 2
+
+
+@pytest.mark.full
+def test_fp8(device):
+    table = run("fp8.py", "--device", device, "--models", "t5-small", "--rounds", "1")
+    assert table.count("A step with") == 2

@@ -12,7 +12,7 @@ enum {
     GW_ROW_BLOCK = 192,         /* this many rows of that depth stay in L2 while the columns pass */
     GW_COLUMN_BLOCK = 96,       /* beside their partial sums for this many columns */
     GW_PACKED_FLOATS = 1 << 20, /* of x at a time, to stay in L3 and to bound the workspace */
-    GW_FEW_ROWS = 20,           /* up to this many, dot products beat transposing weights that lie in rows */
+    GW_FEW_ROWS = 10,           /* up to this many, dot products beat transposing weights that lie in rows */
     GW_QUERY_BLOCK = 128,       /* queries that share one copy of the keys and values */
     GW_KEY_BLOCK = 144          /* keys between two updates of the softmax; a tile's scores for them stay in L1 */
 };
