@@ -23,10 +23,10 @@ def _static_scales(place: Place, scale: Any, shape: tuple[int, ...]) -> Operand:
         if not 2.0**-126 <= float(scale) < 2.0**127:
             raise InvalidError(f"scale is {scale}, but must be a positive float32 number")
         return _filled(place, shape, float(scale))
-    found = scales_of(place, "scale", scale, shape[:-1])
-    if math.prod(found.shape) != math.prod(shape):
-        raise InvalidError(f"scale has {math.prod(found.shape)} values, and this granularity needs {math.prod(shape)}")
-    return found
+    count = math.prod(place.operand("scale", scale).shape)
+    if count != math.prod(shape):
+        raise InvalidError(f"scale has {count} values, and this granularity needs {math.prod(shape)}")
+    return scales_of(place, "scale", scale, shape[:-1])
 
 
 def quantize(x: Array, granularity: str = "tensor", *, scale: Any = None) -> tuple[Array, Array]:

@@ -80,6 +80,14 @@ def test_the_c_example_through_cmake(prefix, checkpoint, similarity, tmp_path):
     assert float(run(tmp_path / "similarity", checkpoint(MODEL), *TEXTS)) == similarity
 
 
+def test_the_gemm_example(prefix, tmp_path):
+    run("cmake", "-S", ROOT / "examples", "-B", tmp_path, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path, "--target", "gemm")
+    runs = re.findall(r"m +(\d+): \w+.* tuned at [\d.]+ us; error ([\d.]+)%", run(tmp_path / "gemm"))
+    assert [int(m) for m, _ in runs] == [1, 5, 16]
+    assert all(0.5 < float(error) < 5 for _, error in runs)  # e4m3 has three bits of mantissa
+
+
 def test_the_demo_finds_the_answer(checkpoint):
     if not checkpoint(MODEL).match("snapshots/*"):
         pytest.skip("the demo loads its model by name, and the hub's cache lacks it")
