@@ -229,7 +229,7 @@ static void a_gpu_takes_the_tuned_tactic(void **state)
     problem.gemm.m = 5;
     assert_int_equal(gw_choose_preferred(&preferences, &gw_gemm_op, &h100, &problem, &choice, &err), GW_OK);
     assert_memory_equal(&choice.tactic, &tuned.tactic, sizeof tuned.tactic);
-    problem.gemm.n = 1024;
+    problem.gemm.n = 512;
     assert_int_equal(gw_choose_preferred(&preferences, &gw_gemm_op, &h100, &problem, &choice, &err), GW_OK);
     assert_true(choice.tactic.prefetch_ratio != 0.7F);
 
