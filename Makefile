@@ -51,6 +51,8 @@ lint: configure
 bench: all
 	@scripts/require pip $(VENV) $(REFERENCES) matplotlib onnx onnxruntime
 	$(PYTHON) bench/cpu.py
+	$(PYTHON) bench/fp8_quality.py
+	$(PYTHON) bench/fp8.py
 	@if $(BUILD)/godwit info | grep -q '^cuda:0'; then \
 		$(PYTHON) bench/bert.py --output $(BUILD)/bench && \
 		$(PYTHON) bench/plot.py $(BUILD)/bench/bert.json $(BUILD)/bench/bert.svg && \

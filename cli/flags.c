@@ -30,7 +30,7 @@ const flag flags[] = {
     {"--output", "-o", "FILE", STRING, ALL, AT(output), "write there, and replace it only on success"},
     {"--device", NULL, "auto|cpu|cuda[:N]", STRING, ALL, AT(device), "default: auto, a GPU if there is one"},
     {"--dtype", NULL, "auto|fp32|fp16|bf16|fp8", CHOICE, ALL & ~TOKENIZE, AT(dtype),
-     "default: auto, fp32 on a CPU and 16 bits on a GPU"},
+     "default: fp32 on a CPU, 16 bits on a GPU; fp8 rounds the weights"},
     {"--threads", NULL, "N", NUMBER, ALL, AT(threads), "the most CPU threads to use (default: all)"},
     {"--batch-tokens", NULL, "N", NUMBER, RUNS_TEXTS | BENCH, AT(batch_tokens), "tokens in a batch; bounds memory"},
     {"--revision", NULL, "REV", STRING, ALL, AT(revision), "a hub model's branch, tag or commit (default: main)"},

@@ -18,6 +18,8 @@ typedef struct gw_model gw_model;
 /* Everything that changes while a model runs: plans, activations, a stream or worker threads. One a thread. */
 typedef struct gw_session gw_session;
 
+/* A dtype of GW_E4M3 rounds the weights at load, and leaves the activations in the default type. Weights that are
+ * stored in e4m3 stay so under that and under the default. */
 typedef struct gw_model_desc {
     size_t size;
     const char *device;    /* "auto" (default), "cpu", "cuda" or "cuda:N" */

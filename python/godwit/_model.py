@@ -26,7 +26,8 @@ def load(
     """Loads a Hugging Face folder, or a hub name such as "sentence-transformers/all-MiniLM-L6-v2".
 
     `device` is "auto", "cpu", "cuda" or "cuda:N". `dtype` "auto" is FP32 on a CPU, and on a GPU the 16-bit type in
-    which the model is safe. `threads` is the number of CPU threads that each call uses.
+    which the model is safe. "fp8" keeps those activations, and rounds the weights at load. `threads` is the number of
+    CPU threads that each call uses.
     """
     if not isinstance(dtype, str) or dtype not in _abi.DTYPES:
         raise InvalidError(f"dtype must be one of {', '.join(_abi.DTYPES)}, not {dtype!r}")

@@ -103,7 +103,8 @@ gw_linear_weights gw_read_convolution(gw_weight_reader *reader, const char *laye
     gw_tensor weight = read_part(reader, layer, "weight", (gw_shape){.rank = 3, .sizes = {out, in, GW_TAPS}});
     weight.rows = out;
     weight.columns = in * GW_TAPS;
-    return (gw_linear_weights){.parts = 1, .weight = {weight}, .bias = {read_vector(reader, layer, "bias", out)}};
+    return (gw_linear_weights){
+        .parts = 1, .weight = {weight}, .bias = {read_vector(reader, layer, "bias", out)}, .never_rounded = true};
 }
 
 gw_norm_weights gw_read_rms_norm(gw_weight_reader *reader, const char *layer, int64_t width, float epsilon)

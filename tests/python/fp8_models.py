@@ -8,14 +8,17 @@ from transformers.pytorch_utils import Conv1D
 
 import tiny_generators as generators
 import tiny_models as tiny
+import tiny_whispers as whispers
 
 E4M3 = torch.float8_e4m3fn
-NAMES = ["bert", "distilbert", "roberta", *generators.CONFIGS]
+NAMES = ["bert", "distilbert", "roberta", *generators.CONFIGS, "whisper"]
 
 
 def build(name):
     if name in generators.CONFIGS:
         return generators.build(name)
+    if name == "whisper":
+        return whispers.build("v2")
     torch.manual_seed(0)
     return tiny.roughen(transformers.AutoModel.from_config(tiny.config_for(name)))
 
@@ -25,7 +28,14 @@ def inputs(model):
     return tiny.random_ids([1, 5, 19, 90], model.config.vocab_size)
 
 
+def listens(model):
+    return model.config.model_type == "whisper"
+
+
 def reference_results(model):
+    if listens(model):
+        [window] = whispers.random_features(model, 1)
+        return np.concatenate([whispers.logits(model, window, ids) for ids in inputs(model)])
     if not model.can_generate():
         return np.concatenate(tiny.hidden_states(model, inputs(model)))
     crosses = model.config.is_encoder_decoder
@@ -33,6 +43,9 @@ def reference_results(model):
 
 
 def results(loaded, model):
+    if listens(model):
+        [window] = whispers.random_features(model, 1)
+        return np.concatenate([loaded.logits(ids, input_features=window) for ids in inputs(model)])
     if not model.can_generate():
         return np.concatenate([loaded.hidden_states([ids])[0] for ids in inputs(model)])
     crosses = model.config.is_encoder_decoder

@@ -68,8 +68,8 @@ def test_every_cpu_level(on_grid, monkeypatch, level):
 def test_searches_see_whole_logits(on_grid, device, beams):
     """The repetition penalty depends on a logit's sign, so it notices if the vocabulary's common part is lost."""
     folder, model = on_grid
-    if not model.can_generate():
-        pytest.skip("an encoder")
+    if not model.can_generate() or fp8.listens(model):
+        pytest.skip("it does not generate from text")
     options = {"num_beams": beams, "max_new_tokens": 12, "repetition_penalty": 1.3 if device == "cpu" else 1.0}
     prompts = fp8.inputs(model)
     found = godwit.load(folder, device, "fp8").generate(prompts, **options)
@@ -103,13 +103,14 @@ def test_hopper_and_the_cpu_round_alike(ordinary):
 
 def test_same_bits_every_way(ordinary, device, monkeypatch):
     folder, model = ordinary
+    writes = model.can_generate() and not fp8.listens(model)
     outcomes = []
     for threads, switched_off in [(1, None), (3, "GODWIT_PDL"), (2, "GODWIT_GRAPHS")]:
         for variable in ("GODWIT_PDL", "GODWIT_GRAPHS"):
             monkeypatch.setenv(variable, "0" if variable == switched_off else "1")
         loaded = godwit.load(folder, device, "fp8", threads)
         for _ in range(2):
-            found = loaded.generate(fp8.inputs(model), num_beams=3, max_new_tokens=8) if loaded.generates else None
+            found = loaded.generate(fp8.inputs(model), num_beams=3, max_new_tokens=8) if writes else None
             outcomes.append((fp8.results(loaded, model).tobytes(), found))
     assert all(outcome == outcomes[0] for outcome in outcomes)
 
