@@ -8,7 +8,7 @@
 
 #include "cpu/vector/tile.h"
 
-enum { PAIR = 2 * LANES, DOT_ROWS = 5, DOT_COLUMNS = 4, CACHE_LINE = 64 };
+enum { PAIR = 2 * LANES, DOT_ROWS = 5, DOT_COLUMNS = 4, COLUMNS_AHEAD = 8, CACHE_LINE = 64 };
 
 typedef struct vec_pair {
     vec first, second;
@@ -75,7 +75,7 @@ ALWAYS_INLINE void dot_step(vec sums[][DOT_COLUMNS], int rows, int columns, cons
 ALWAYS_INLINE void dot_columns(const dot_products *dots, int64_t offset, int rows, int columns, gw_dtype dtype)
 {
     const int64_t k = dots->gemm->k, x_stride = gw_round_up(k, GW_WIDEST_TILE), size = gw_dtype_size(dtype);
-    const int64_t ahead = DOT_COLUMNS * dots->gemm->w.stride * size;
+    const int64_t ahead = COLUMNS_AHEAD * dots->gemm->w.stride * size;
     const char *w[DOT_COLUMNS];
     find_rows(w, columns, dots->gemm, dots->column + offset, 0);
     vec sums[DOT_ROWS][DOT_COLUMNS] = {0};
@@ -85,7 +85,7 @@ ALWAYS_INLINE void dot_columns(const dot_products *dots, int64_t offset, int row
 #pragma GCC unroll 4
         for (int i = 0; i < columns; i++) {
             for (int64_t line = 0; line < PAIR * size; line += CACHE_LINE)
-                __builtin_prefetch(w[i] + depth * size + ahead + line, 0, 3);
+                __builtin_prefetch(w[i] + depth * size + ahead + line, 0, 2);
             weights[i] = load_pair(w[i] + depth * size, dtype);
         }
         dot_step(sums, rows, columns, dots->x + depth, x_stride, weights);
