@@ -22,11 +22,21 @@ configure:
 	@scripts/require apt $(BUILD_PACKAGES)
 	cmake --preset default -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 
+# make demo AUDIO=talk.mp3 [MODEL=openai/whisper-small]
+ifdef AUDIO
+MODEL = openai/whisper-base
+override AUDIO := $(value AUDIO)
+export AUDIO MODEL
+demo: all
+	@case "$$AUDIO" in *.wav | *.flac | *.mp3 | *.ogg | *.opus) ;; *) command -v ffmpeg >/dev/null || scripts/require apt ffmpeg ;; esac
+	$(BUILD)/godwit transcribe -- "$$MODEL" "$$AUDIO"
+else
 demo: all
 	@scripts/require pip $(VENV) numpy
 	PYTHONPATH=python $(PYTHON) examples/semantic_search.py
 	@echo
 	PYTHONPATH=python $(PYTHON) examples/beam_search.py
+endif
 
 test-full: PYTEST_FLAGS += --full
 test test-full: configure

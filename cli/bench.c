@@ -19,11 +19,20 @@ typedef struct trial {
     int64_t batch, length;
     int32_t *ids;
     gw_input *inputs;
+    float *features; /* of a speech model's windows */
+    size_t feature_count;
     double *seconds; /* of each run */
     size_t runs, capacity;
     double total_seconds;
     int64_t tokens_before; /* generated while warming up */
 } trial;
+
+/* 24 bits. */
+static uint32_t next_random(uint32_t *state)
+{
+    *state = *state * 1664525 + 1013904223;
+    return *state >> 8;
+}
 
 static gw_status make_inputs(trial *t, int32_t vocabulary_size, gw_error *err)
 {
@@ -33,12 +42,22 @@ static gw_status make_inputs(trial *t, int32_t vocabulary_size, gw_error *err)
         return GW_OUT_OF_MEMORY(err);
     /* The lowest ids are special, and RoBERTa gives its padding no position. */
     uint32_t lowest = (uint32_t)vocabulary_size / 8, state = 1;
-    for (int64_t i = 0; i < t->batch * t->length; i++) {
-        state = state * 1664525 + 1013904223;
-        t->ids[i] = (int32_t)(lowest + (state >> 8) % ((uint32_t)vocabulary_size - lowest));
-    }
+    for (int64_t i = 0; i < t->batch * t->length; i++)
+        t->ids[i] = (int32_t)(lowest + next_random(&state) % ((uint32_t)vocabulary_size - lowest));
     for (int64_t i = 0; i < t->batch; i++)
         t->inputs[i] = (gw_input){.ids = t->ids + i * t->length, .id_count = (size_t)t->length};
+    return GW_OK;
+}
+
+static gw_status make_features(trial *t, const gw_model_info *info, gw_error *err)
+{
+    t->feature_count = (size_t)(t->batch * info->mel_bins * info->mel_frames);
+    t->features = gw_alloc(t->feature_count, sizeof *t->features);
+    if (!t->features)
+        return GW_OUT_OF_MEMORY(err);
+    uint32_t state = 1;
+    for (size_t i = 0; i < t->feature_count; i++)
+        t->features[i] = (float)next_random(&state) / (1 << 23) - 1;
     return GW_OK;
 }
 
@@ -48,6 +67,8 @@ static gw_status run_once(job *j, const trial *t, gw_error *err)
     gw_request_init(&request, sizeof request);
     request.inputs = t->inputs;
     request.count = (size_t)t->batch;
+    request.features = t->features;
+    request.feature_count = t->feature_count;
     if (j->info.generates) {
         gw_generated *generated;
         gw_status status = gw_generate(j->session, &request, j->opts->generation, NULL, &generated, err);
@@ -67,6 +88,8 @@ static gw_session_stats stats_of(const job *j)
 static gw_status measure(job *j, trial *t, gw_error *err)
 {
     GW_TRY(make_inputs(t, j->info.vocabulary_size, err));
+    if (j->info.mel_bins)
+        GW_TRY(make_features(t, &j->info, err));
     GW_TRY(job_reserve_results(j, (size_t)(t->batch * gw_max(j->info.labels, j->info.embedding_size)), err));
     /* A session of its own, so that the activations are this size's. */
     GW_TRY(job_start_session(j, err));
@@ -144,6 +167,7 @@ static gw_status bench_size(job *j, int64_t batch, int64_t length, gw_error *err
         write_trial(j, &t);
     gw_free(t.ids);
     gw_free(t.inputs);
+    gw_free(t.features);
     gw_free(t.seconds);
     return status;
 }

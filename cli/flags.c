@@ -5,9 +5,10 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { ALL = READS_TEXTS | BENCH | INFO, RUNS_TEXTS = EMBED | CLASSIFY | RERANK | GENERATE };
+enum { ALL = READS_TEXTS | TRANSCRIBE | BENCH | INFO, RUNS_TEXTS = EMBED | CLASSIFY | RERANK | GENERATE };
 
 #define AT(member) offsetof(options, member)
+#define SPEECH(member) TRANSCRIBE, AT(transcription.member)
 
 const flag flags[] = {
     {"--text", NULL, "T", STRINGS, READS_TEXTS, AT(texts), "an input; may be repeated"},
@@ -23,11 +24,65 @@ const flag flags[] = {
     {"--max-tokens", NULL, "N", NUMBER, RUNS_TEXTS, AT(max_tokens),
      "truncate there (default: the model's limit; for generate, never)"},
     {"--batch", NULL, "N[,N...]", NUMBERS, BENCH | INFO, AT(batches), "sequences in a request (default: 1)"},
-    {"--length", NULL, "N[,N...]", NUMBERS, BENCH | INFO, AT(lengths), "tokens in a sequence (default: 128)"},
+    {"--length", NULL, "N[,N...]", NUMBERS, BENCH | INFO, AT(lengths),
+     "tokens in a sequence (default: 128; in Whisper's prompt, 4)"},
     {"--runs", NULL, "N", NUMBER, BENCH, AT(runs), "timed requests a size (default: a second's worth)"},
     {"--format", NULL, "text|jsonl|npy", CHOICE, READS_TEXTS | BENCH, AT(format),
      "default: by -o's extension, else text; npy is for embed"},
-    {"--output", "-o", "FILE", STRING, ALL, AT(output), "write there, and replace it only on success"},
+    {"--format", NULL, "text|txt|srt|vtt|tsv|jsonl|all", CHOICE, SPEECH(format),
+     "default: by -o's extension, else text, or txt in a folder"},
+    {"--output-dir", NULL, "DIR", STRING, SPEECH(folder), "write a file there for each recording"},
+    {"--language", NULL, "L", STRING, SPEECH(options.language), "a code or an English name (default: detected)"},
+    {"--task", NULL, "transcribe|translate", STRING, SPEECH(options.task), "translate gives English"},
+    {"--initial-prompt", NULL, "T", STRING, SPEECH(options.initial_prompt),
+     "text before the audio, to suggest names and style"},
+    {"--carry-initial-prompt", NULL, NULL, BOOLEAN, SPEECH(options.carry_initial_prompt), "put it before every window"},
+    {"--prefix", NULL, "T", STRING, SPEECH(options.prefix), "text that each window continues"},
+    {"--channel", NULL, "N", WHOLE, SPEECH(channel), "use one channel, counted from 0 (default: their mean)"},
+    {"--clip-timestamps", NULL, "S,E,...", STRING, SPEECH(clip_timestamps), "only these stretches, in seconds"},
+    {"--word-timestamps", NULL, NULL, BOOLEAN, SPEECH(options.word_timestamps), "find the time of each word"},
+    {"--max-line-width", NULL, "N", COUNT, SPEECH(lines.max_line_width), "characters in a line of srt, vtt or txt"},
+    {"--max-words-per-line", NULL, "N", COUNT, SPEECH(lines.max_words_per_line), "words in such a line"},
+    {"--max-line-count", NULL, "N", COUNT, SPEECH(lines.max_line_count), "lines in a cue of srt or vtt"},
+    {"--highlight-words", NULL, NULL, BOOLEAN, SPEECH(lines.highlight_words), "underline each word while it is spoken"},
+    {"--beam-size", NULL, "N", COUNT, SPEECH(options.beam_size), "beams at temperature 0 (default: greedy)"},
+    {"--patience", NULL, "X", REAL, SPEECH(options.patience), "search until beam size x X hypotheses have ended"},
+    {"--length-penalty", NULL, "X", REAL, SPEECH(options.length_penalty),
+     "from 0 to 1 (default: rank by mean log-probability)"},
+    {"--best-of", NULL, "N", COUNT, SPEECH(options.best_of), "samples above temperature 0 (default: 1)"},
+    {"--temperature", NULL, "X[,X...]", STRING, SPEECH(temperature), "tried in turn (default: 0,0.2,0.4,0.6,0.8,1)"},
+    {"--temperature-increment-on-fallback", NULL, "X", STRING, SPEECH(increment),
+     "instead, go from one temperature up to 1 in such steps"},
+    {"--seed", NULL, "N", STRING, SPEECH(seed), "of the samples (default: 0)"},
+    {"--compression-ratio-threshold", NULL, "X", REAL, SPEECH(options.compression_ratio_threshold),
+     "try again above it (default: 2.4), or none"},
+    {"--logprob-threshold", NULL, "X", REAL, SPEECH(options.logprob_threshold),
+     "try again below it (default: -1), or none"},
+    {"--no-speech-threshold", NULL, "X", REAL, SPEECH(options.no_speech_threshold),
+     "skip an unlikely window above it (default: 0.6), or none"},
+    {"--hallucination-silence-threshold", NULL, "S", REAL, SPEECH(options.hallucination_silence_threshold),
+     "drop doubtful text between silences this long"},
+    {"--condition-on-previous-text", NULL, "B", BOOLEAN, SPEECH(options.condition_on_previous_text),
+     "prompt a window with the text so far (default: true)"},
+    {"--suppress-tokens", NULL, "N,...", STRING, SPEECH(suppress_tokens),
+     "banned ids (default: -1, the non-speech symbols)"},
+    {"--suppress-blank", NULL, "B", BOOLEAN, SPEECH(options.suppress_blank), "ban an empty start (default: true)"},
+    {"--without-timestamps", NULL, NULL, BOOLEAN, SPEECH(options.without_timestamps), "one segment for each window"},
+    {"--max-initial-timestamp", NULL, "S", REAL, SPEECH(options.max_initial_timestamp),
+     "the latest start of a window's text (default: 1), or none"},
+    {"--sample-len", NULL, "N", COUNT, SPEECH(options.sample_len), "the most tokens in a window (default: 224)"},
+    {"--prepend-punctuations", NULL, "T", STRING, SPEECH(options.prepend_punctuations),
+     "marks that join the next word"},
+    {"--append-punctuations", NULL, "T", STRING, SPEECH(options.append_punctuations),
+     "marks that join the previous word"},
+    {"--skip-silence", NULL, "B", BOOLEAN, SPEECH(options.skip_silence), "do not decode long silences (default: true)"},
+    {"--split-at-pauses", NULL, NULL, BOOLEAN, SPEECH(options.split_at_pauses),
+     "batch the pieces of one recording: faster on a GPU"},
+    {"--batch-size", NULL, "N", COUNT, SPEECH(options.batch_size), "windows in a batch (default: by device)"},
+    {"--look-ahead", NULL, "S", WHOLE, SPEECH(options.look_ahead),
+     "seconds read past a window, for loudness (default: 180)"},
+    {"--output", "-o", "FILE", STRING, TRANSCRIBE, AT(output), "write there; an old file is replaced only on success"},
+    {"--output", "-o", "FILE", STRING, ALL & ~TRANSCRIBE, AT(output), "write there, and replace it only on success"},
     {"--device", NULL, "auto|cpu|cuda[:N]", STRING, ALL, AT(device), "default: auto, a GPU if there is one"},
     {"--dtype", NULL, "auto|fp32|fp16|bf16|fp8", CHOICE, ALL & ~TOKENIZE, AT(dtype),
      "default: fp32 on a CPU, 16 bits on a GPU; fp8 rounds the weights"},
@@ -40,6 +95,7 @@ const flag flags[] = {
     {"--version", NULL, NULL, SWITCH, ALL, AT(version), "show the version"},
     {0},
 };
+_Static_assert(GW_COUNT(flags) <= MOST_FLAGS, "raise MOST_FLAGS");
 
 gw_dtype options_dtype(const options *opts)
 {
@@ -96,6 +152,8 @@ static gw_status settle_output(options *opts, gw_error *err)
         opts->output = NULL;
     if (opts->output && !opts->output[0])
         return GW_FAIL(err, GW_INVALID, "-o needs a file name");
+    if (opts->command->bit == TRANSCRIBE)
+        return transcription_flags_settle(opts, err);
     int named = has_extension(opts->output, ".npy") ? OUTPUT_NPY : named_json_lines(opts->output) ? OUTPUT_JSONL : 0;
     if (named && opts->format && named != opts->format)
         return GW_FAIL(err, GW_INVALID, "--format contradicts the extension of %s: change one of them", opts->output);

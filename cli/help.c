@@ -25,10 +25,13 @@ static void write_program_help(output *out)
 
 static void write_flag(const flag *f, output *out)
 {
+    enum { COLUMN = 34 };
     char usage[64];
     (void)snprintf(usage, sizeof usage, "%s%s%s %s", f->short_name ? f->short_name : "", f->short_name ? ", " : "",
                    f->name, f->value ? f->value : "");
-    output_printf(out, "  %-34s %s\n", usage, f->help);
+    if (strlen(usage) > COLUMN)
+        output_printf(out, "  %s\n", usage);
+    output_printf(out, "  %-*s %s\n", COLUMN, strlen(usage) > COLUMN ? "" : usage, f->help);
 }
 
 static void write_generation_flags(output *out)

@@ -124,6 +124,9 @@ static gw_status describe_model(job *j, gw_error *err)
                   info->hidden_size, info->vocabulary_size, info->max_tokens);
     if (info->encoder_layers)
         output_printf(j->out, "%-8s %d more layers\n", "encoder", info->encoder_layers);
+    if (info->mel_bins)
+        output_printf(j->out, "%-8s windows of %g s, as %d frames of %d mel bins\n", "speech", info->mel_frames / 100.0,
+                      info->mel_frames, info->mel_bins);
     if (!info->generates)
         output_printf(j->out, "%-8s %d values from at most %d tokens\n", "embed", info->embedding_size,
                       info->max_embed_tokens);

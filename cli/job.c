@@ -28,6 +28,20 @@ gw_status find_model(const options *opts, bool tokenizer_only, char folder[PATH_
     return status;
 }
 
+static gw_status check_kind(const job *j, gw_error *err)
+{
+    const char *model = j->opts->model;
+    if ((j->opts->command->bit & READS_TEXTS) && j->info.mel_bins)
+        return GW_FAIL(err, GW_INVALID, "%s is a Whisper model, which takes speech: use godwit transcribe MODEL AUDIO",
+                       model);
+    if (j->opts->command->bit == TRANSCRIBE && !j->info.mel_bins)
+        return GW_FAIL(
+            err, GW_INVALID,
+            "%s is a %s model, which takes text: transcribe needs a Whisper model, such as openai/whisper-small", model,
+            j->info.family);
+    return GW_OK;
+}
+
 static gw_status open_job(job *j, gw_error *err)
 {
     const options *opts = j->opts;
@@ -47,12 +61,18 @@ static gw_status open_job(job *j, gw_error *err)
     GW_TRY(gw_model_open(j->folder, &desc, &j->model, err));
     j->info.size = sizeof j->info;
     gw_model_describe(j->model, &j->info);
-    return GW_OK;
+    return check_kind(j, err);
 }
 
 gw_status job_run(const options *opts, output *out, gw_status (*work)(job *j, gw_error *err), gw_error *err)
 {
-    job j = {.opts = opts, .out = out};
+    return job_run_with(opts, out, work, NULL, err);
+}
+
+gw_status job_run_with(const options *opts, output *out, gw_status (*work)(job *j, gw_error *err), void *user,
+                       gw_error *err)
+{
+    job j = {.opts = opts, .out = out, .user = user};
     gw_status status = open_job(&j, err);
     if (status == GW_OK)
         status = work(&j, err);
@@ -93,8 +113,9 @@ gw_status job_reserve_results(job *j, size_t floats, gw_error *err)
 
 gw_status job_each_size(job *j, size_fn visit, gw_error *err)
 {
-    enum { USUAL_LENGTH = 128, MOST_TOKENS = 1 << 26 };
-    int64_t usual_batch = 1, usual_length = gw_min(USUAL_LENGTH, j->info.max_tokens);
+    enum { USUAL_LENGTH = 128, SPEECH_PROMPT_LENGTH = 4, MOST_TOKENS = 1 << 26 };
+    int64_t usual_batch = 1,
+            usual_length = gw_min(j->info.mel_bins ? SPEECH_PROMPT_LENGTH : USUAL_LENGTH, j->info.max_tokens);
     number_list batches = j->opts->batches.count ? j->opts->batches : (number_list){&usual_batch, 1, 1};
     number_list lengths = j->opts->lengths.count ? j->opts->lengths : (number_list){&usual_length, 1, 1};
     size_t sizes = batches.count * lengths.count;

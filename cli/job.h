@@ -8,6 +8,7 @@
 typedef struct job {
     const options *opts;
     output *out;
+    void *user;
     stream *inputs; /* NULL for a command that reads none */
     char folder[PATH_MAX];
     gw_model *model;
@@ -22,6 +23,8 @@ gw_status find_model(const options *opts, bool tokenizer_only, char folder[PATH_
 
 /* Opens the input and the model, calls `work`, and closes them. */
 gw_status job_run(const options *opts, output *out, gw_status (*work)(job *j, gw_error *err), gw_error *err);
+gw_status job_run_with(const options *opts, output *out, gw_status (*work)(job *j, gw_error *err), void *user,
+                       gw_error *err);
 
 /* Replaces any earlier session. */
 gw_status job_start_session(job *j, gw_error *err);

@@ -26,9 +26,17 @@ const command commands[] = {
      "JSON Lines hold \"index\", \"text\", \"ids\", \"score\" and \"finish_reason\", a line for each hypothesis.",
      "  godwit generate openai-community/gpt2 --text 'The godwit is' --max-new-tokens 60 --do-sample --top-p 0.9\n"
      "  godwit generate google-t5/t5-small lines.txt --prompt 'translate English to German: ' --num-beams 4\n"},
+    {"transcribe", TRANSCRIBE, run_transcribe, "MODEL AUDIO...", "the speech in recordings, as text or subtitles",
+     "AUDIO is any audio or video file, or - for standard input; MODEL is a Whisper model. The flags of the search\n"
+     "are OpenAI's, and one that stands alone also takes true or false.\n"
+     "JSON Lines hold \"file\", \"text\", \"language\", \"duration\" and \"segments\".",
+     "  godwit transcribe openai/whisper-small talk.mp3 -o talk.srt\n"
+     "  godwit transcribe openai/whisper-small *.mp4 --output-dir subtitles --format vtt --max-line-width 42\n"
+     "  godwit transcribe openai/whisper-small interview.m4a --language de --task translate --beam-size 5\n"},
     {"bench", BENCH, run_bench, "MODEL", "latency, throughput and memory",
      "Times whole requests of random ids, from the call to the result in host memory.\n"
-     "A model that generates adds 64 tokens to each sequence, unless flags give other lengths.",
+     "A model that generates adds 64 tokens to each sequence, unless flags give other lengths.\n"
+     "With Whisper, a sequence is a window of random features and a prompt.",
      "  godwit bench google-bert/bert-base-cased --batch 1,8 --length 16,128,512\n"},
     {"info", INFO, run_info, "[MODEL]", "devices, and the kernels that a model would run",
      "With a MODEL, lists each distinct step, the kernel chosen for it, and why the others declined.",
@@ -77,10 +85,12 @@ int main(int argc, char **argv)
     } else {
         console_allow_progress(!opts.quiet);
         if (run(&opts, &err) != GW_OK) {
-            console_error(err.reason);
+            if (err.reason[0])
+                console_error(err.reason);
             exit_status = EXIT_FAILED;
         }
     }
     options_release(&opts);
+    signals_obey();
     return exit_status;
 }

@@ -5,11 +5,13 @@
 #include "generation_flags.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
-enum { LONGEST_WORD = 32 };
+enum { LONGEST_WORD = 40 };
 
 /* Insertions, deletions, changes and swaps of neighbours, whatever the letter case. */
 static int edit_distance(const char *a, int a_length, const char *b, int b_length)
@@ -86,11 +88,14 @@ static gw_status find_flag(const command *chosen, const char *argument, const fl
         bool applies = !chosen || (f->commands & chosen->bit);
         if (is_word(f->name, argument, s.typed_length) || is_word(f->short_name, argument, s.typed_length)) {
             *out = f;
-            return applies ? GW_OK : GW_FAIL(err, GW_INVALID, "%s does not apply to %s", f->name, chosen->name);
+            if (applies)
+                return GW_OK;
         }
         if (applies)
             consider(&s, f->name);
     }
+    if (*out && chosen)
+        return GW_FAIL(err, GW_INVALID, "%s does not apply to %s", (*out)->name, chosen->name);
     char name[GENERATION_FLAG_BYTES], nearest[GENERATION_FLAG_BYTES];
     for (int32_t i = 0; chosen && (chosen->bit & GENERATES) && generation_flag_name(i, name); i++) {
         consider(&s, name);
@@ -106,8 +111,10 @@ static gw_status parse_number(const flag *f, const char **text, int64_t *number,
     char *end;
     *number = strtoll(*text, &end, 10);
     bool ends = !*end || (*end == ',' && f->kind == NUMBERS);
-    if (!isdigit((unsigned char)**text) || !ends || *number < 1 || *number > INT32_MAX)
-        return GW_FAIL(err, GW_INVALID, "%s takes a whole number from 1 to %d, not '%s'", f->name, INT32_MAX, *text);
+    const int lowest = f->kind == WHOLE ? 0 : 1;
+    if (!isdigit((unsigned char)**text) || !ends || *number < lowest || *number > INT32_MAX)
+        return GW_FAIL(err, GW_INVALID, "%s takes a whole number from %d to %d, not '%s'", f->name, lowest, INT32_MAX,
+                       *text);
     *text = end;
     return GW_OK;
 }
@@ -142,6 +149,30 @@ static gw_status parse_choice(const flag *f, const char *text, int *choice, gw_e
     return GW_FAIL(err, GW_INVALID, "%s takes %s, not '%s'", f->name, f->value, text);
 }
 
+static gw_status parse_int32(const flag *f, const char *text, int32_t *out, gw_error *err)
+{
+    int64_t number;
+    GW_TRY(parse_number(f, &text, &number, err));
+    *out = (int32_t)number;
+    return GW_OK;
+}
+
+static gw_status parse_real(const flag *f, const char *text, double *number, gw_error *err)
+{
+    char *end;
+    *number = strtod(text, &end);
+    if (strcasecmp(text, "none") == 0)
+        *number = NAN;
+    else if (end == text || *end || !isfinite(*number))
+        return GW_FAIL(err, GW_INVALID, "%s takes a number or none, not '%s'", f->name, text);
+    return GW_OK;
+}
+
+static bool is_truth(const char *text)
+{
+    return text && (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0);
+}
+
 static gw_status store(options *opts, const flag *f, const char *value, gw_error *err)
 {
     void *field = (char *)opts + f->offset;
@@ -154,6 +185,14 @@ static gw_status store(options *opts, const flag *f, const char *value, gw_error
         return add_numbers(f, value, field, err);
     case CHOICE:
         return parse_choice(f, value, field, err);
+    case COUNT:
+    case WHOLE:
+        return parse_int32(f, value, field, err);
+    case REAL:
+        return parse_real(f, value, field, err);
+    case BOOLEAN:
+        *(int32_t *)field = strcasecmp(value, "true") == 0;
+        return is_truth(value) ? GW_OK : GW_FAIL(err, GW_INVALID, "%s takes true or false, not '%s'", f->name, value);
     case STRING:
         *(const char **)field = value;
         return GW_OK;
@@ -163,8 +202,8 @@ static gw_status store(options *opts, const flag *f, const char *value, gw_error
     }
 }
 
-/* Leaves *cursor on the last argument used. `seen` has a bit a row of the flag table. */
-static gw_status parse_flag(options *opts, char ***cursor, uint64_t *seen, gw_error *err)
+/* Leaves *cursor on the last argument used. `seen` follows the rows of the flag table. */
+static gw_status parse_flag(options *opts, char ***cursor, bool seen[MOST_FLAGS], gw_error *err)
 {
     const flag *f = NULL;
     bool taken;
@@ -174,13 +213,14 @@ static gw_status parse_flag(options *opts, char ***cursor, uint64_t *seen, gw_er
     GW_TRY(find_flag(opts->command, **cursor, &f, err));
     if (!opts->command && f->offset != offsetof(options, help) && f->offset != offsetof(options, version))
         return GW_FAIL(err, GW_INVALID, "the command comes first: godwit COMMAND ... %s", f->name);
-    uint64_t bit = UINT64_C(1) << (f - flags);
-    if ((*seen & bit) && (f->kind == STRING || f->kind == NUMBER || f->kind == CHOICE))
+    if (seen[f - flags] && f->kind != SWITCH && f->kind != STRINGS && f->kind != NUMBERS)
         return GW_FAIL(err, GW_INVALID, "%s is given twice", f->name);
-    *seen |= bit;
+    seen[f - flags] = true;
     const char *equals = strchr(**cursor, '=');
     if (f->kind == SWITCH)
         return equals ? GW_FAIL(err, GW_INVALID, "%s takes no value", f->name) : store(opts, f, "", err);
+    if (f->kind == BOOLEAN && !equals && !is_truth((*cursor)[1]))
+        return store(opts, f, "true", err);
     const char *value = equals ? equals + 1 : *++*cursor;
     return value ? store(opts, f, value, err) : GW_FAIL(err, GW_INVALID, "%s needs a value: %s", f->name, f->value);
 }
@@ -193,6 +233,8 @@ static gw_status parse_operand(options *opts, const char *argument, gw_error *er
         return find_command(opts, argument, err);
     } else if (!opts->model) {
         opts->model = argument;
+    } else if (opts->command->bit == TRANSCRIBE) {
+        return add_string(argument, &opts->audio, err);
     } else if (!(opts->command->bit & READS_TEXTS)) {
         return GW_FAIL(err, GW_INVALID, "unexpected argument '%s': %s reads no FILE", argument, opts->command->name);
     } else if (opts->file) {
@@ -208,7 +250,8 @@ static gw_status parse_operand(options *opts, const char *argument, gw_error *er
 gw_status options_parse(options *opts, int argc, char **argv, gw_error *err)
 {
     bool flags_ended = false;
-    uint64_t seen = 0;
+    bool seen[MOST_FLAGS] = {0};
+    transcription_flags_init(&opts->transcription);
     GW_TRY(gw_generation_options_create(&opts->generation, err));
     for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
         if (flags_ended || (*cursor)[0] != '-' || (*cursor)[1] == '\0')
@@ -216,7 +259,7 @@ gw_status options_parse(options *opts, int argc, char **argv, gw_error *err)
         else if (strcmp(*cursor, "--") == 0)
             flags_ended = true;
         else
-            GW_TRY(parse_flag(opts, &cursor, &seen, err));
+            GW_TRY(parse_flag(opts, &cursor, seen, err));
     }
     if (opts->help || opts->version)
         return GW_OK;
@@ -227,6 +270,8 @@ void options_release(options *opts)
 {
     gw_free((void *)opts->texts.items);
     gw_free((void *)opts->pairs.items);
+    gw_free((void *)opts->audio.items);
+    gw_arena_release(&opts->transcription.lists);
     gw_free(opts->batches.items);
     gw_free(opts->lengths.items);
     gw_generation_options_destroy(opts->generation);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/status.h"
+#include "transcription_flags.h"
 
 #include <godwit/generate.h>
 #include <godwit/types.h>
@@ -16,7 +17,8 @@ enum {
     TOKENIZE = 1 << 3,
     BENCH = 1 << 4,
     INFO = 1 << 5,
-    GENERATE = 1 << 6
+    GENERATE = 1 << 6,
+    TRANSCRIBE = 1 << 7
 };
 enum { READS_TEXTS = EMBED | CLASSIFY | RERANK | TOKENIZE | GENERATE, GENERATES = GENERATE | BENCH };
 
@@ -40,12 +42,13 @@ typedef struct options {
     const char *model, *revision, *device;
     const char *file; /* "-" for standard input; NULL if every text comes from --text */
     const char *field, *pair_field, *query, *prompt, *prompt_name, *output;
-    string_list texts, pairs;
+    string_list texts, pairs, audio;
     size_t texts_before_file;
     number_list batches, lengths;
     int64_t threads, max_tokens, batch_tokens, top_k, runs;
     gw_generation_options *generation; /* always there */
     uint64_t generation_given;         /* a bit for each gw_generation_option_name() */
+    transcription_flags transcription;
     int format, input_format, dtype;
     bool refresh, quiet, help, version;
 } options;
@@ -59,7 +62,19 @@ typedef struct command {
     const char *arguments, *summary, *details, *examples;
 } command;
 
-typedef enum flag_kind { SWITCH, STRING, STRINGS, NUMBER, NUMBERS, CHOICE } flag_kind;
+typedef enum flag_kind {
+    SWITCH,
+    STRING,
+    STRINGS,
+    NUMBER,
+    NUMBERS,
+    CHOICE,
+    /* The rest are fields of the library's descriptors. */
+    COUNT,  /* int32_t, from 1 */
+    WHOLE,  /* int32_t, from 0 */
+    REAL,   /* double; NAN for "none" */
+    BOOLEAN /* int32_t; it stands alone, or takes true or false */
+} flag_kind;
 
 typedef struct flag {
     const char *name, *short_name;
@@ -70,7 +85,9 @@ typedef struct flag {
     const char *help;
 } flag;
 
-/* Both end with a row that has no name. */
+enum { MOST_FLAGS = 128 };
+
+/* Both end with a row that has no name. A flag may have a row for each of several meanings. */
 extern const command commands[];
 extern const flag flags[];
 

@@ -85,12 +85,21 @@ static gw_status open_beside(output *out, const char *path, const struct stat *e
     return GW_OK;
 }
 
-static bool is_the_input(const struct stat *file, const char *input)
+static gw_status spare_input(const output *out, const struct stat *file, const char *input, gw_error *err)
 {
     struct stat other;
     if (!input || !S_ISREG(file->st_mode) || (strcmp(input, "-") ? stat(input, &other) : fstat(STDIN_FILENO, &other)))
-        return false;
-    return other.st_dev == file->st_dev && other.st_ino == file->st_ino;
+        return GW_OK;
+    if (other.st_dev == file->st_dev && other.st_ino == file->st_ino)
+        return GW_FAIL(err, GW_INVALID, "%s is the input too: write the results to another file", out->name);
+    return GW_OK;
+}
+
+gw_status output_spare_input(const output *out, const char *input, gw_error *err)
+{
+    struct stat file;
+    const bool exists = (out->target ? stat(out->target, &file) : fstat(out->descriptor, &file)) == 0;
+    return exists ? spare_input(out, &file, input, err) : GW_OK;
 }
 
 gw_status output_open(output *out, const char *path, const char *input, gw_error *err)
@@ -98,8 +107,8 @@ gw_status output_open(output *out, const char *path, const char *input, gw_error
     *out = (output){.name = path ? path : "standard output", .descriptor = -1, .final_descriptor = -1};
     struct stat file;
     bool exists = (path ? stat(path, &file) : fstat(STDOUT_FILENO, &file)) == 0;
-    if (exists && is_the_input(&file, input))
-        return GW_FAIL(err, GW_INVALID, "%s is the input too: write the results to another file", out->name);
+    if (exists)
+        GW_TRY(spare_input(out, &file, input, err));
     /* These name a descriptor that the shell has opened, even where it leads to a regular file. */
     bool inherited =
         !path || starts_with(path, "/dev/std") || starts_with(path, "/dev/fd/") || starts_with(path, "/proc/self/fd/");
@@ -110,6 +119,34 @@ gw_status output_open(output *out, const char *path, const char *input, gw_error
         return cannot_write(out, err);
     out->is_terminal = isatty(out->descriptor);
     return GW_OK;
+}
+
+/* talk.srt, then talk.partial.srt, talk.partial2.srt and so on. */
+static void name_for_attempt(const char *target, int attempt, char name[PATH_MAX])
+{
+    const char *dot = strrchr(target + folder_length(target), '.');
+    const int stem = (int)(dot ? (size_t)(dot - target) : strlen(target));
+    (void)snprintf(name, PATH_MAX, "%.*s%s%.0d%s", stem, target, attempt ? ".partial" : "", attempt > 1 ? attempt : 0,
+                   target + stem);
+}
+
+gw_status output_publish(output *out, gw_error *err)
+{
+    if (!out->temporary || out->published)
+        return GW_OK;
+    char name[PATH_MAX];
+    int attempt = 0;
+    do
+        name_for_attempt(out->target, attempt++, name);
+    while (access(name, F_OK) == 0);
+    signals_hold();
+    out->published = rename(out->temporary, name) == 0;
+    if (out->published) {
+        signals_set_temporary(NULL);
+        memcpy(out->temporary, name, strlen(name) + 1);
+    }
+    signals_resume();
+    return out->published ? GW_OK : cannot_write(out, err);
 }
 
 static bool write_all(int descriptor, const char *bytes, size_t size)
@@ -193,8 +230,9 @@ gw_status output_commit(output *out, gw_error *err)
         return cannot_write(out, err);
     if (!out->temporary)
         return GW_OK;
-    /* A full disk may show only now. */
-    if ((fsync(out->descriptor) != 0 && errno != EINVAL) || rename(out->temporary, out->target) != 0)
+    /* A full disk may show only now, and must before an old file is given up. */
+    const bool in_place = strcmp(out->temporary, out->target) == 0;
+    if (!in_place && ((fsync(out->descriptor) != 0 && errno != EINVAL) || rename(out->temporary, out->target) != 0))
         return cannot_write(out, err);
     signals_set_temporary(NULL);
     out->temporary[0] = '\0';
@@ -207,8 +245,12 @@ void output_close(output *out)
         (void)close(out->descriptor);
     if (out->final_descriptor >= 0)
         (void)close(out->final_descriptor);
-    if (out->temporary && out->temporary[0])
-        (void)unlink(out->temporary);
+    if (out->temporary && out->temporary[0]) {
+        if (out->published)
+            console_warn("%s is incomplete", out->temporary);
+        else
+            (void)unlink(out->temporary);
+    }
     signals_set_temporary(NULL);
     gw_free(out->temporary);
     gw_free(out->target);

@@ -11,7 +11,7 @@ typedef struct output {
     char *target, *temporary; /* NULL where the destination is written directly */
     char *bytes;
     size_t size, capacity;
-    bool is_terminal, out_of_memory;
+    bool is_terminal, out_of_memory, published;
 } output;
 
 /* A NULL path is standard output. `input` ("-", a path or NULL) is a file that must not be written over.
@@ -21,6 +21,12 @@ gw_status output_flush(output *out, gw_error *err);
 gw_status output_flush_if_large(output *out, gw_error *err);
 gw_status output_commit(output *out, gw_error *err);
 void output_close(output *out);
+
+/* The check of `input` above, for one more. */
+gw_status output_spare_input(const output *out, const char *input, gw_error *err);
+/* For results that are worth having in part: the file can be read from now on, and stays if the run fails. It has its
+ * own name if that is free, and else one such as talk.partial.srt until output_commit(). */
+gw_status output_publish(output *out, gw_error *err);
 
 /* For a header that is known only at the end: call the first before any write. A pipe's bytes then wait in a file. */
 gw_status output_allow_rewrite(output *out, gw_error *err);

@@ -12,6 +12,9 @@ enum { RUNNING = 0, HELD = -1, ENDING = -2 };
 static atomic_int state; /* one of these, or the number of a signal that waits */
 static _Atomic(const char *) temporary;
 
+enum { WILL_ASK = -1, SECONDS_TO_ANSWER = 5 };
+static atomic_int asked; /* 0, WILL_ASK, or the number of the signal that has asked */
+
 /* Dying by the signal itself lets a shell script that runs us stop too. */
 static void end_by(int number)
 {
@@ -25,6 +28,12 @@ static void end_by(int number)
 
 static void on_signal(int number)
 {
+    int earlier = WILL_ASK;
+    if (atomic_compare_exchange_strong(&asked, &earlier, number)) {
+        (void)alarm(SECONDS_TO_ANSWER);
+        return;
+    }
+    number = earlier ? earlier : number;
     for (int seen = atomic_load(&state); seen != ENDING;) {
         if (!atomic_compare_exchange_strong(&state, &seen, seen == HELD ? number : ENDING))
             continue;
@@ -70,4 +79,20 @@ void signals_resume(void)
 void signals_set_temporary(const char *path)
 {
     atomic_store(&temporary, path);
+}
+
+void signals_ask_first(void)
+{
+    atomic_store(&asked, WILL_ASK);
+}
+
+bool signals_asked(void)
+{
+    return atomic_load(&asked) > 0;
+}
+
+void signals_obey(void)
+{
+    if (signals_asked())
+        end_by(atomic_load(&asked));
 }

@@ -15,3 +15,6 @@ if(CUDAToolkit_FOUND)
   target_compile_definitions(gemm PRIVATE WITH_CUDA)
   target_link_libraries(gemm PRIVATE CUDA::cudart_static)
 endif()
+
+add_executable(subtitles subtitles.c)
+target_link_libraries(subtitles PRIVATE godwit::godwit godwit::io)

@@ -15,7 +15,6 @@ import pytest
 import godwit
 from audio_support import RATE, encode, needs_ffmpeg, tone, wav_bytes, write_wav
 
-
 SECONDS = 12
 ENCODINGS = {
     "a.flac": "",

@@ -1,0 +1,213 @@
+/* godwit transcribe */
+#include "commands.h"
+#include "console.h"
+#include "job.h"
+#include "signals.h"
+#include "transcripts.h"
+
+#include <godwit/audio.h>
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* While a GPU works, threads decode this much of the files in hand, and of the next few. */
+enum { SECONDS_AHEAD = 60, FILES_AHEAD = 8 };
+
+typedef struct recording {
+    gw_audio *audio;
+    double duration; /* negative if unknown */
+    double seconds_done, fraction_done;
+} recording;
+
+typedef struct run {
+    const options *opts;
+    transcripts *results;
+    recording *recordings;
+    gw_audio_desc audio_desc;
+    size_t next_ahead, completed, failed;
+    double started, seconds_done, fractions_done; /* over all recordings */
+    gw_status writing;                            /* the first failure, with its reason in `failure` */
+    gw_error failure;
+} run;
+
+static int must_stop(void *user)
+{
+    return ((const run *)user)->writing != GW_OK || signals_asked();
+}
+
+static gw_status open_recording(run *r, size_t index, gw_error *err)
+{
+    recording *one = &r->recordings[index];
+    const char *path = r->opts->audio.items[index];
+    GW_TRY(strcmp(path, "-") == 0
+               ? gw_audio_open_descriptor(STDIN_FILENO, "standard input", &r->audio_desc, &one->audio, err)
+               : gw_audio_open(path, &r->audio_desc, &one->audio, err));
+    gw_audio_info info = {.size = sizeof info};
+    gw_audio_describe(one->audio, &info);
+    one->duration = info.duration;
+    return GW_OK;
+}
+
+/* One that fails here fails again in its turn, where that is reported. */
+static void open_ahead(run *r, size_t current)
+{
+    r->next_ahead = r->next_ahead > current ? r->next_ahead : current + 1;
+    for (; r->next_ahead < r->opts->audio.count && r->next_ahead <= current + FILES_AHEAD; r->next_ahead++) {
+        const char *path = r->opts->audio.items[r->next_ahead];
+        struct stat file;
+        if (strcmp(path, "-") != 0 && stat(path, &file) == 0 && S_ISREG(file.st_mode))
+            (void)open_recording(r, r->next_ahead, NULL);
+    }
+}
+
+static gw_status read_samples(void *user, size_t index, float *samples, size_t capacity, size_t *count, gw_error *err)
+{
+    run *r = user;
+    *count = 0;
+    if (!r->recordings[index].audio)
+        GW_TRY(open_recording(r, index, err));
+    if (r->audio_desc.read_ahead > 0)
+        open_ahead(r, index);
+    return gw_audio_read(r->recordings[index].audio, samples, capacity, count, err);
+}
+
+static void write_segment(void *user, const gw_segment *segment)
+{
+    run *r = user;
+    if (r->writing == GW_OK)
+        r->writing = transcripts_add(r->results, segment, &r->failure);
+}
+
+static void show_progress(const run *r)
+{
+    const size_t count = r->opts->audio.count;
+    const long long seconds = (long long)r->seconds_done;
+    char files[64] = "", speed[64] = "";
+    if (count > 1)
+        (void)snprintf(files, sizeof files, "%zu of %zu files, ", r->completed + r->failed, count);
+    if (r->seconds_done > 0)
+        (void)snprintf(speed, sizeof speed, ", %.1fx real time", r->seconds_done / (seconds_now() - r->started));
+    console_progress(count == 1 && r->recordings[0].duration <= 0 ? -1 : r->fractions_done / (double)count,
+                     "%s%lld:%02lld:%02lld of audio%s", files, seconds / 3600, seconds / 60 % 60, seconds % 60, speed);
+}
+
+static void advance(run *r, recording *one, double seconds, double fraction)
+{
+    r->seconds_done += seconds - one->seconds_done;
+    r->fractions_done += fraction - one->fraction_done;
+    one->seconds_done = seconds;
+    one->fraction_done = fraction;
+}
+
+static void note_progress(void *user, size_t index, double seconds)
+{
+    run *r = user;
+    recording *one = &r->recordings[index];
+    advance(r, one, seconds, one->duration > 0 ? fmin(seconds / one->duration, 1) : 0);
+    show_progress(r);
+}
+
+/* Asked all the time, so it also brings back a bar that text has erased. */
+static int watch(void *user)
+{
+    show_progress(user);
+    return must_stop(user);
+}
+
+static void finish_recording(void *user, const gw_recording_summary *summary)
+{
+    run *r = user;
+    recording *one = &r->recordings[summary->recording];
+    gw_audio_close(one->audio);
+    one->audio = NULL;
+    advance(r, one, summary->duration, 1);
+    if (summary->status == GW_OK) {
+        r->completed++;
+    } else if (!must_stop(r)) {
+        const char *path = r->opts->audio.items[summary->recording];
+        const char *name = strcmp(path, "-") == 0 ? "standard input" : path;
+        gw_error message;
+        gw_error_set(&message, "%s: %s", name, summary->reason);
+        /* Reading names the file itself. */
+        console_error(strncmp(summary->reason, message.reason, strlen(name)) == 0 ? summary->reason : message.reason);
+        r->failed++;
+    }
+    if (r->writing == GW_OK)
+        r->writing = transcripts_finish(r->results, summary, &r->failure);
+}
+
+static gw_status transcribe_all(job *j, gw_error *err)
+{
+    run *r = j->user;
+    const options *opts = j->opts;
+    GW_TRY(job_start_session(j, err));
+    gw_audio_desc_init(&r->audio_desc, sizeof r->audio_desc);
+    r->audio_desc.channel = opts->transcription.channel;
+    r->audio_desc.read_ahead = strcmp(j->info.device, "cpu") != 0 && !opts->threads ? SECONDS_AHEAD : 0;
+    r->audio_desc.cancel = must_stop;
+    r->audio_desc.warning = console_warning_callback;
+    r->audio_desc.user = r;
+
+    gw_transcribe_request request;
+    gw_transcribe_request_init(&request, sizeof request);
+    request.count = opts->audio.count;
+    request.read = read_samples;
+    request.segment = write_segment;
+    request.progress = note_progress;
+    request.finished = finish_recording;
+    request.cancel = watch;
+    request.warning = console_warning_callback;
+    request.user = r;
+    r->started = seconds_now();
+    signals_ask_first();
+    const gw_status status = gw_transcribe(j->session, &request, &opts->transcription.options, err);
+    console_clear_progress();
+    if (r->writing != GW_OK)
+        return GW_FAIL(err, r->writing, "%s", r->failure.reason);
+    if (signals_asked())
+        return GW_FAIL(err, GW_CANCELLED, "%s", "");
+    if (r->failed == 0)
+        return status;
+    if (r->completed > 0 && r->completed + r->failed == request.count)
+        GW_TRY(output_commit(j->out, err));
+    if (request.count == 1)
+        return GW_FAIL(err, GW_BAD_FILE, "%s", "");
+    return GW_FAIL(err, GW_BAD_FILE, "%zu of %zu files were not transcribed", request.count - r->completed,
+                   request.count);
+}
+
+/* A mistyped name should cost no download. */
+static gw_status check_any_is_there(const string_list *paths, gw_error *err)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        if (strcmp(paths->items[i], "-") == 0 || access(paths->items[i], R_OK) == 0)
+            return GW_OK;
+    gw_status status = GW_OK;
+    for (size_t i = 0; i < paths->count; i++) {
+        gw_audio *audio;
+        if (status != GW_OK)
+            console_error(err->reason);
+        status = gw_audio_open(paths->items[i], NULL, &audio, err);
+        gw_audio_close(audio);
+    }
+    return status;
+}
+
+gw_status run_transcribe(const options *opts, output *out, gw_error *err)
+{
+    GW_TRY(check_any_is_there(&opts->audio, err));
+    run r = {.opts = opts, .recordings = gw_alloc(opts->audio.count, sizeof *r.recordings)};
+    if (!r.recordings)
+        return GW_OUT_OF_MEMORY(err);
+    gw_status status = transcripts_open(opts, out, &r.results, err);
+    if (status == GW_OK)
+        status = job_run_with(opts, out, transcribe_all, &r, err);
+    for (size_t i = 0; i < opts->audio.count; i++)
+        gw_audio_close(r.recordings[i].audio);
+    transcripts_close(r.results);
+    gw_free(r.recordings);
+    return status;
+}
