@@ -88,6 +88,16 @@ def test_the_gemm_example(prefix, tmp_path):
     assert all(0.5 < float(error) < 5 for _, error in runs)  # e4m3 has three bits of mantissa
 
 
+def test_the_subtitles_example(prefix, checkpoint, shared_data, tmp_path):
+    (pc_file,) = prefix.rglob("godwit.pc")
+    flags = run("pkg-config", "--cflags", "--libs", "godwit", "godwit-io", PKG_CONFIG_PATH=str(pc_file.parent))
+    run("cc", ROOT / "examples" / "subtitles.c", *flags.split(), "-o", tmp_path / "subtitles")
+    arguments = checkpoint("openai/whisper-tiny"), shared_data / "audio" / "misc" / "jfk.flac"
+    printed = run(tmp_path / "subtitles", *arguments, LD_LIBRARY_PATH=str(pc_file.parents[1]))
+    assert printed.startswith("1\n00:00:00,")
+    assert "ask not what your country" in printed
+
+
 def test_the_demo_finds_the_answer(checkpoint):
     if not checkpoint(MODEL).match("snapshots/*"):
         pytest.skip("the demo loads its model by name, and the hub's cache lacks it")
