@@ -1,7 +1,9 @@
 """Runs the command, and writes tiny model folders without importing torch."""
 
+import contextlib
 import json
 import os
+import pty
 import subprocess
 
 import numpy as np
@@ -47,6 +49,18 @@ class Command:
 
     def error(self, *arguments, status=1, **options):
         return self(*arguments, status=status, **options).stderr
+
+
+def run_on_terminal(godwit, *arguments, stream, **options):
+    """What the command writes to a terminal that is its `stream`."""
+    ours, theirs = pty.openpty()
+    godwit(*arguments, **{stream: theirs}, **options)
+    os.close(theirs)
+    shown = b""
+    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        while block := terminal.read(4096):
+            shown += block
+    return shown.decode()
 
 
 def parse_rows(data):

@@ -80,3 +80,11 @@ def checkpoint():
         return result
 
     return folder_of
+
+
+@pytest.fixture(scope="session")
+def random_whisper(checkpoint, tmp_path_factory):
+    """The folder of a Whisper with few and random weights, and the real tokenizer."""
+    from speech import write_random_whisper
+
+    return write_random_whisper(tmp_path_factory.mktemp("whisper"), checkpoint("openai/whisper-tiny"))

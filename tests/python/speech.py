@@ -5,11 +5,13 @@ import functools
 import hashlib
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 
 RATE = 16000
+END_OF_TEXT = 50257
 
 OPENAI_NAMES = {
     "model.": "",
@@ -49,6 +51,45 @@ def samples_of(path):
         spectrum = np.fft.rfft(mono, seconds * rate)
         mono = np.fft.irfft(spectrum, seconds * RATE)[: len(mono) * RATE // rate] * RATE / rate
     return mono.astype(np.float32)
+
+
+def write_random_whisper(folder, tokenizer, vocabulary=51865):
+    """Its logits are about as likely to end, to give a timestamp as to go on, for a few tokens in each window."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "vocab_size": vocabulary}
+    for stack in ("encoder", "decoder"):
+        sizes |= {f"{stack}_attention_heads": 2 if stack == "decoder" else 1, f"{stack}_ffn_dim": 32}
+    model = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig(**sizes))
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if weight.ndim == 1:
+                weight.normal_(0 if name.endswith("bias") else 1, 0.1)
+            elif "encoder.embed" not in name:
+                weight.normal_(0, 0.4 if "embed" in name else 2 * weight[0].numel() ** -0.5)
+        embeddings = model.model.decoder.embed_tokens.weight
+        model.model.decoder.layer_norm.weight[0], model.model.decoder.layer_norm.bias[0] = 0, 4
+        embeddings[:, 0] = 0
+        embeddings[END_OF_TEXT - (vocabulary == 51864), 0] = 1.3
+        embeddings[-1501:, 0] = torch.linspace(0.5, -0.9, 1501)
+        embeddings[:256, 0] = 0.8
+    model.generation_config.alignment_heads = [[0, 1], [1, 0], [1, 1]]
+    model.generation_config._from_model_config = False
+    model.save_pretrained(folder)
+    shutil.copyfile(tokenizer / "tokenizer.json", folder / "tokenizer.json")
+    return folder
+
+
+def noise(seconds, seed=0):
+    """Its loudness wanders, and it has no high notes, so that the features' floor matters."""
+    rng = np.random.default_rng(seed)
+    count = int(seconds * RATE)
+    loudness = np.interp(
+        np.arange(count), np.arange(0, count + 1600, 1600), rng.uniform(0.02, 1, -(-count // 1600) + 1)
+    )
+    return (np.convolve(rng.normal(size=count), np.hanning(9) / 20, "same") * loudness).astype(np.float32)
 
 
 def words_of(text):

@@ -1,10 +1,8 @@
 """The command: its results, its streaming, its output files and its command line."""
 
-import contextlib
 import io
 import json
 import os
-import pty
 import re
 import resource
 import select
@@ -17,7 +15,7 @@ import numpy as np
 import pytest
 
 import godwit as library
-from command_support import MAX_TOKENS, WIDTH, Command, add_modules, parse_rows, sentences, write_bert
+from command_support import MAX_TOKENS, WIDTH, Command, add_modules, parse_rows, run_on_terminal, sentences, write_bert
 
 TEXTS = ["the bird flies south", "", "never lands", "over the sea and over the sea"]
 LINES = "".join(text + "\n" for text in TEXTS).encode()
@@ -57,18 +55,6 @@ def lines_of(texts):
 def read_line(stream):
     assert select.select([stream], [], [], 60)[0], "no answer came"
     return stream.readline()
-
-
-def run_on_terminal(godwit, *arguments, stream, **options):
-    """What the command writes to a terminal that is its `stream`."""
-    ours, theirs = pty.openpty()
-    godwit(*arguments, **{stream: theirs}, **options)
-    os.close(theirs)
-    shown = b""
-    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
-        while block := terminal.read(4096):
-            shown += block
-    return shown.decode()
 
 
 def test_every_format_holds_the_librarys_vectors(godwit, embedder, device, tmp_path):

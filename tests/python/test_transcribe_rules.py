@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import math
-import shutil
 import subprocess
 import sys
 import zlib
@@ -15,61 +14,21 @@ import pytest
 import godwit
 from godwit import _abi
 from godwit._library import core
-from speech import RATE, assert_orderly, openai_transcript
+from speech import END_OF_TEXT, RATE, assert_orderly, noise, openai_transcript, write_random_whisper
 from speech_callbacks import Call
 
-END_OF_TEXT = 50257
 PLAIN = {"language": "en", "temperature": 0.0, "sample_len": 24, "logprob_threshold": None}
 
 
-def write_random_whisper(folder, tokenizer, vocabulary=51865):
-    """Its logits are about as likely to end, to give a timestamp as to go on, for a few tokens in each window."""
-    import torch
-    import transformers
-
-    torch.manual_seed(0)
-    sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "vocab_size": vocabulary}
-    for stack in ("encoder", "decoder"):
-        sizes |= {f"{stack}_attention_heads": 2 if stack == "decoder" else 1, f"{stack}_ffn_dim": 32}
-    model = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig(**sizes))
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            if weight.ndim == 1:
-                weight.normal_(0 if name.endswith("bias") else 1, 0.1)
-            elif "encoder.embed" not in name:
-                weight.normal_(0, 0.4 if "embed" in name else 2 * weight[0].numel() ** -0.5)
-        embeddings = model.model.decoder.embed_tokens.weight
-        model.model.decoder.layer_norm.weight[0], model.model.decoder.layer_norm.bias[0] = 0, 4
-        embeddings[:, 0] = 0
-        embeddings[END_OF_TEXT - (vocabulary == 51864), 0] = 1.3
-        embeddings[-1501:, 0] = torch.linspace(0.5, -0.9, 1501)
-        embeddings[:256, 0] = 0.8
-    model.generation_config.alignment_heads = [[0, 1], [1, 0], [1, 1]]
-    model.generation_config._from_model_config = False
-    model.save_pretrained(folder)
-    shutil.copyfile(tokenizer / "tokenizer.json", folder / "tokenizer.json")
-    return folder
-
-
 @pytest.fixture(scope="module")
-def folder(checkpoint, tmp_path_factory):
-    return write_random_whisper(tmp_path_factory.mktemp("whisper"), checkpoint("openai/whisper-tiny"))
+def folder(random_whisper):
+    return random_whisper
 
 
 @pytest.fixture(scope="module")
 def model(folder, device):
     with godwit.load(folder, device=device, dtype="fp32") as loaded:
         yield loaded
-
-
-def noise(seconds, seed=0):
-    """Its loudness wanders, and it has no high notes, so that the features' floor matters."""
-    rng = np.random.default_rng(seed)
-    count = int(seconds * RATE)
-    loudness = np.interp(
-        np.arange(count), np.arange(0, count + 1600, 1600), rng.uniform(0.02, 1, -(-count // 1600) + 1)
-    )
-    return (np.convolve(rng.normal(size=count), np.hanning(9) / 20, "same") * loudness).astype(np.float32)
 
 
 def assert_as_openai(found, wanted):
