@@ -149,7 +149,9 @@ def test_real_checkpoints_give_transformers_tokens(checkpoint, shared_data, devi
     model = godwit.load(folder, device, "fp32")
     reference = transformers.WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
     samples, rate = soundfile.read(min((shared_data / "audio" / "librispeech_test_other").rglob("*.flac")))
-    [features] = transformers.WhisperFeatureExtractor.from_pretrained(folder)(samples, sampling_rate=rate).input_features
+    [features] = transformers.WhisperFeatureExtractor.from_pretrained(folder)(
+        samples, sampling_rate=rate
+    ).input_features
     np.testing.assert_allclose(model.log_mel(samples), features, atol=2e-4, rtol=0)
 
     prompt = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
@@ -199,7 +201,9 @@ def test_other_models_refuse_features(tmp_path):
         model.log_mel(features[0, 0])
 
 
-@pytest.mark.parametrize(("member", "reason"), [({"feature_size": 128}, "one model"), ({"hop_length": 320}, "with 160")])
+@pytest.mark.parametrize(
+    ("member", "reason"), [({"feature_size": 128}, "one model"), ({"hop_length": 320}, "with 160")]
+)
 def test_a_preprocessor_that_differs_is_refused(saved, tmp_path, member, reason):
     shutil.copytree(saved("v2")[0], tmp_path, dirs_exist_ok=True)
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(member))
