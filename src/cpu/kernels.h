@@ -15,7 +15,7 @@ gw_kernel_fn gw_gemm_cpu_plain, gw_attention_cpu_plain, gw_norm_cpu_plain, gw_em
 gw_workspace_fn gw_gemm_cpu_plain_workspace, gw_attention_cpu_plain_workspace, gw_norm_cpu_plain_workspace,
     gw_embedding_cpu_plain_workspace, gw_pool_cpu_plain_workspace;
 gw_kernel_fn gw_beam_attention_cpu_plain, gw_merge_cpu_plain;
-gw_workspace_fn gw_beam_attention_cpu_plain_workspace;
+gw_workspace_fn gw_beam_attention_cpu_workspace;
 gw_kernel_fn gw_unfold_cpu_plain, gw_probability_cpu_plain;
 
 /* For every processor. Its workspace holds a float for each tile of each window. */
@@ -38,6 +38,9 @@ gw_workspace_fn gw_gemm_cpu_vector_workspace;
 enum { GW_CPU_MAX_HEAD_SIZE = 256 };
 gw_kernel_fn gw_attention_cpu_avx2, gw_attention_cpu_avx512;
 gw_workspace_fn gw_attention_cpu_vector_workspace;
+
+/* Need FP32, and a head size that is a multiple of 16. Their workspace is the plain kernel's. */
+gw_kernel_fn gw_beam_attention_cpu_avx2, gw_beam_attention_cpu_avx512;
 
 /* Need FP32 x and y, and not GW_UNIT_LENGTH. They take any width and live rows, and need no workspace. */
 gw_kernel_fn gw_norm_cpu_avx2, gw_norm_cpu_avx512;

@@ -1,8 +1,9 @@
-/* A tile's frames lie across the lanes of the compiler's own vectors, so every processor has them and none shuffles. */
+/* Frames lie across the lanes of the compiler's own vectors, of a size that every processor has. */
 #include "cpu/kernels.h"
 #include "cpu/tasks.h"
 
-typedef float lanes __attribute__((vector_size(GW_MEL_TILE * sizeof(float))));
+enum { LANES = 4 };
+typedef float lanes __attribute__((vector_size(LANES * sizeof(float))));
 
 typedef struct complex_lanes {
     lanes real, imaginary;
@@ -11,7 +12,7 @@ typedef struct complex_lanes {
 static void read_frames(const gw_log_mel_problem *mel, const float *samples, int64_t count, lanes *frames)
 {
     for (int n = 0; n < GW_MEL_FRAME; n++)
-        for (int lane = 0; lane < GW_MEL_TILE; lane++)
+        for (int lane = 0; lane < LANES; lane++)
             frames[n][lane] = mel->tables->hann[n] * samples[gw_min(lane, count - 1) * GW_MEL_HOP + n];
 }
 
@@ -44,12 +45,10 @@ static void second_stage(const gw_mel_tables *tables, complex_lanes (*partial)[G
     }
 }
 
-static void take_logarithms(const gw_call *call, int64_t item, float *scratch)
+/* For a vector of frames from `first` on. Returns the highest. */
+static float take_logarithms(const gw_log_mel_problem *mel, int64_t window, int64_t first)
 {
-    (void)scratch;
-    const gw_log_mel_problem *mel = &call->problem.log_mel;
-    const int64_t window = item / gw_mel_tiles(mel), first = item % gw_mel_tiles(mel) * GW_MEL_TILE;
-    const int64_t count = gw_min(GW_MEL_TILE, mel->frames - first);
+    const int64_t count = gw_min(LANES, mel->frames - first);
     lanes frames[GW_MEL_FRAME], powers[GW_MEL_FREQUENCIES];
     complex_lanes partial[GW_MEL_RADIX][GW_MEL_RADIX];
     read_frames(mel, mel->samples + window * gw_mel_samples(mel->frames) + first * GW_MEL_HOP, count, frames);
@@ -68,6 +67,17 @@ static void take_logarithms(const gw_call *call, int64_t item, float *scratch)
             peak = logarithms[lane] > peak ? logarithms[lane] : peak;
         }
     }
+    return peak;
+}
+
+static void transform_tile(const gw_call *call, int64_t item, float *scratch)
+{
+    (void)scratch;
+    const gw_log_mel_problem *mel = &call->problem.log_mel;
+    const int64_t window = item / gw_mel_tiles(mel), first = item % gw_mel_tiles(mel) * GW_MEL_TILE;
+    float peak = -INFINITY;
+    for (int64_t frame = first; frame < gw_min(first + GW_MEL_TILE, mel->frames); frame += LANES)
+        peak = fmaxf(peak, take_logarithms(mel, window, frame));
     ((float *)call->workspace)[item] = peak;
 }
 
@@ -89,7 +99,7 @@ gw_status gw_log_mel_cpu(const gw_stream *stream, const gw_call *call, gw_error 
     const int64_t tiles = gw_mel_tiles(mel);
     const float *tile_peaks = call->workspace;
     gw_run_items(stream, call,
-                 (gw_items){take_logarithms, mel->windows * tiles, (int64_t)GW_MEL_TILE * GW_MEL_FRAME, 0});
+                 (gw_items){transform_tile, mel->windows * tiles, (int64_t)GW_MEL_TILE * GW_MEL_FRAME, 0});
     for (int64_t window = 0; window < mel->windows; window++) {
         mel->peaks[window] = mel->ranges[window].peak;
         for (int64_t tile = 0; tile < tiles; tile++)

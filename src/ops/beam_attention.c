@@ -99,9 +99,30 @@ static size_t cuda_workspace(const gw_device *device, const gw_problem *problem)
     return (size_t)(heads * GW_MAX_KEY_PARTS * (attention->head_size + 2)) * sizeof(float);
 }
 
+static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level level, const gw_problem *problem)
+{
+    if (!gw_has_cpu_level(device, level))
+        return gw_needs_cpu_level(level);
+    if (problem->beam_attention.dtype != GW_F32)
+        return "needs fp32";
+    return problem->beam_attention.head_size % 16 == 0 ? NULL : "needs a head size that is a multiple of 16";
+}
+
+static const char *cpu_avx512_declines(const gw_device *device, const gw_problem *problem)
+{
+    return cpu_vector_declines(device, GW_CPU_AVX512, problem);
+}
+
+static const char *cpu_avx2_declines(const gw_device *device, const gw_problem *problem)
+{
+    return cpu_vector_declines(device, GW_CPU_AVX2, problem);
+}
+
 static const gw_kernel kernels[] = {
     {"cuda", cuda_declines, GW_IF_CUDA(gw_beam_attention_cuda), cuda_tactics, cuda_workspace},
-    {"cpu_plain", gw_needs_cpu, gw_beam_attention_cpu_plain, NULL, gw_beam_attention_cpu_plain_workspace},
+    {"cpu_avx512", cpu_avx512_declines, GW_IF_X86(gw_beam_attention_cpu_avx512), NULL, gw_beam_attention_cpu_workspace},
+    {"cpu_avx2", cpu_avx2_declines, GW_IF_X86(gw_beam_attention_cpu_avx2), NULL, gw_beam_attention_cpu_workspace},
+    {"cpu_plain", gw_needs_cpu, gw_beam_attention_cpu_plain, NULL, gw_beam_attention_cpu_workspace},
     {0},
 };
 

@@ -114,3 +114,9 @@ static inline void vec_transpose(vec rows[LANES])
         rows[i + 4] = _mm256_permute2f128_ps(squares[i], squares[i + 4], 0x31);
     }
 }
+
+/* The sums of neighbouring lanes: a's, then b's. */
+static inline vec vec_add_pairs(vec a, vec b)
+{
+    return (vec)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), _MM_SHUFFLE(3, 1, 2, 0));
+}

@@ -1,6 +1,7 @@
 #include "cpu/avx512/vector.h"
 
 #include "cpu/vector/attention.h"
+#include "cpu/vector/beam_attention.h"
 #include "cpu/vector/gemm.h"
 #include "cpu/vector/norm.h"
 #include "cpu/vector/search.h"
@@ -16,6 +17,13 @@ gw_status gw_attention_cpu_avx512(const gw_stream *stream, const gw_call *call, 
 {
     (void)err;
     run_attention(stream, call);
+    return GW_OK;
+}
+
+gw_status gw_beam_attention_cpu_avx512(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    (void)err;
+    gw_run_beam_sites(stream, call, attend_beams);
     return GW_OK;
 }
 

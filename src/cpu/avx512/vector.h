@@ -107,3 +107,10 @@ static inline void vec_transpose(vec rows[LANES])
             rows[i] = mixed[i];
     }
 }
+
+static inline vec vec_add_pairs(vec a, vec b)
+{
+    const __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    return _mm512_permutex2var_ps(a, even, b) +
+           _mm512_permutex2var_ps(a, _mm512_or_si512(even, _mm512_set1_epi32(1)), b);
+}
