@@ -4,7 +4,7 @@ add_executable(godwit_cli
   main.c options.c flags.c generation_flags.c transcription_flags.c help.c console.c signals.c utf8.c
   encoding.c lines.c records.c json_lines.c cells.c table.c stream.c
   output.c print.c decimal.c stems.c transcripts.c
-  job.c embed.c classify.c rerank.c tokenize.c generate.c transcribe.c bench.c info.c)
+  job.c embed.c classify.c rerank.c tokenize.c generate.c transcribe.c tune.c bench.c info.c)
 # The archives come first, so --as-needed drops their shared twins.
 target_link_libraries(godwit_cli PRIVATE ${GODWIT_ARCHIVES} godwit_tasks godwit_subtitles godwit_io PkgConfig::CLI_UTF8PROC)
 target_link_options(godwit_cli PRIVATE LINKER:--as-needed)

@@ -10,6 +10,7 @@ gw_status run_rerank(const options *opts, output *out, gw_error *err);
 gw_status run_tokenize(const options *opts, output *out, gw_error *err);
 gw_status run_generate(const options *opts, output *out, gw_error *err);
 gw_status run_transcribe(const options *opts, output *out, gw_error *err);
+gw_status run_tune(const options *opts, output *out, gw_error *err);
 gw_status run_bench(const options *opts, output *out, gw_error *err);
 gw_status run_info(const options *opts, output *out, gw_error *err);
 

@@ -5,7 +5,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { ALL = READS_TEXTS | TRANSCRIBE | BENCH | INFO, RUNS_TEXTS = EMBED | CLASSIFY | RERANK | GENERATE };
+enum { ALL = READS_TEXTS | TRANSCRIBE | TUNE | BENCH | INFO, RUNS_TEXTS = EMBED | CLASSIFY | RERANK | GENERATE };
 
 #define AT(member) offsetof(options, member)
 #define SPEECH(member) TRANSCRIBE, AT(transcription.member)
@@ -23,11 +23,12 @@ const flag flags[] = {
     {"--prompt-name", NULL, "NAME", STRING, EMBED, AT(prompt_name), "use one of the model's named prompts"},
     {"--max-tokens", NULL, "N", NUMBER, RUNS_TEXTS, AT(max_tokens),
      "truncate there (default: the model's limit; for generate, never)"},
-    {"--batch", NULL, "N[,N...]", NUMBERS, BENCH | INFO, AT(batches), "sequences in a request (default: 1)"},
-    {"--length", NULL, "N[,N...]", NUMBERS, BENCH | INFO, AT(lengths),
+    {"--batch", NULL, "N[,N...]", NUMBERS, TUNE | BENCH | INFO, AT(batches), "sequences in a request (default: 1)"},
+    {"--length", NULL, "N[,N...]", NUMBERS, TUNE | BENCH | INFO, AT(lengths),
      "tokens in a sequence (default: 128; in Whisper's prompt, 4)"},
+    {"--num-beams", NULL, "N[,N...]", NUMBERS, TUNE, AT(beams), "beams in a search (default: 1)"},
     {"--runs", NULL, "N", NUMBER, BENCH, AT(runs), "timed requests a size (default: a second's worth)"},
-    {"--format", NULL, "text|jsonl|npy", CHOICE, READS_TEXTS | BENCH, AT(format),
+    {"--format", NULL, "text|jsonl|npy", CHOICE, READS_TEXTS | TUNE | BENCH, AT(format),
      "default: by -o's extension, else text; npy is for embed"},
     {"--format", NULL, "text|txt|srt|vtt|tsv|jsonl|all", CHOICE, SPEECH(format),
      "default: by -o's extension, else text, or txt in a folder"},
@@ -82,10 +83,14 @@ const flag flags[] = {
     {"--look-ahead", NULL, "S", WHOLE, SPEECH(options.look_ahead),
      "seconds read past a window, for loudness (default: 180)"},
     {"--output", "-o", "FILE", STRING, TRANSCRIBE, AT(output), "write there; an old file is replaced only on success"},
-    {"--output", "-o", "FILE", STRING, ALL & ~TRANSCRIBE, AT(output), "write there, and replace it only on success"},
+    {"--output", "-o", "FILE", STRING, TUNE, AT(output), "the same as --tactics"},
+    {"--output", "-o", "FILE", STRING, ALL & ~(TRANSCRIBE | TUNE), AT(output),
+     "write there, and replace it only on success"},
     {"--device", NULL, "auto|cpu|cuda[:N]", STRING, ALL, AT(device), "default: auto, a GPU if there is one"},
     {"--dtype", NULL, "auto|fp32|fp16|bf16|fp8", CHOICE, ALL & ~TOKENIZE, AT(dtype),
      "default: fp32 on a CPU, 16 bits on a GPU; fp8 rounds the weights"},
+    {"--tactics", NULL, "FILE", STRING, ALL & ~TOKENIZE, AT(tactics),
+     "the tuned GEMM tactics (default: the device's file)"},
     {"--threads", NULL, "N", NUMBER, ALL, AT(threads), "the most CPU threads to use (default: all)"},
     {"--batch-tokens", NULL, "N", NUMBER, RUNS_TEXTS | BENCH, AT(batch_tokens), "tokens in a batch; bounds memory"},
     {"--revision", NULL, "REV", STRING, ALL, AT(revision), "a hub model's branch, tag or commit (default: main)"},
@@ -154,6 +159,12 @@ static gw_status settle_output(options *opts, gw_error *err)
         return GW_FAIL(err, GW_INVALID, "-o needs a file name");
     if (opts->command->bit == TRANSCRIBE)
         return transcription_flags_settle(opts, err);
+    if (opts->command->bit == TUNE && opts->output) {
+        if (opts->tactics)
+            return GW_FAIL(err, GW_INVALID, "give --tactics or -o, not both: each names the tactic file");
+        opts->tactics = opts->output;
+        opts->output = NULL;
+    }
     int named = has_extension(opts->output, ".npy") ? OUTPUT_NPY : named_json_lines(opts->output) ? OUTPUT_JSONL : 0;
     if (named && opts->format && named != opts->format)
         return GW_FAIL(err, GW_INVALID, "--format contradicts the extension of %s: change one of them", opts->output);
@@ -194,6 +205,8 @@ gw_status options_settle(options *opts, gw_error *err)
     if (!opts->model &&
         (opts->dtype || opts->threads || opts->revision || opts->refresh || opts->batches.count || opts->lengths.count))
         return GW_FAIL(err, GW_INVALID, "--dtype, --threads, --revision, --refresh, --batch and --length need a MODEL");
+    if (!opts->model && opts->tactics)
+        return GW_FAIL(err, GW_INVALID, "--tactics needs a MODEL");
     if (bit == RERANK && !opts->query)
         return GW_FAIL(err, GW_INVALID, "rerank needs --query");
     if (opts->prompt && opts->prompt_name)

@@ -56,6 +56,8 @@ static gw_status open_job(job *j, gw_error *err)
     if (opts->device)
         desc.device = opts->device;
     desc.dtype = options_dtype(opts);
+    /* The tuner starts afresh, and has no use for a notice about the file that it is about to mend. */
+    desc.tactic_file = opts->command->bit == TUNE ? "" : opts->tactics;
     desc.threads = (int32_t)opts->threads;
     desc.warning = console_warning_callback;
     GW_TRY(gw_model_open(j->folder, &desc, &j->model, err));

@@ -33,6 +33,11 @@ const command commands[] = {
      "  godwit transcribe openai/whisper-small talk.mp3 -o talk.srt\n"
      "  godwit transcribe openai/whisper-small *.mp4 --output-dir subtitles --format vtt --max-line-width 42\n"
      "  godwit transcribe openai/whisper-small interview.m4a --language de --task translate --beam-size 5\n"},
+    {"tune", TUNE, run_tune, "MODEL", "the fastest tactic for each GEMM, which it saves for later runs",
+     "Checks and times the tactics on this device, at the sizes that the flags give or else at all the usual ones.\n"
+     "The tactic file is --tactics or -o, else $GODWIT_TACTICS, else one in ~/.cache/godwit.",
+     "  godwit tune openai-community/gpt2 --dtype fp8\n"
+     "  godwit tune google-bert/bert-base-cased --batch 1,8 --length 128,512 --tactics bert.json\n"},
     {"bench", BENCH, run_bench, "MODEL", "latency, throughput and memory",
      "Times whole requests of random ids, from the call to the result in host memory.\n"
      "A model that generates adds 64 tokens to each sequence, unless flags give other lengths.\n"

@@ -18,7 +18,8 @@ enum {
     BENCH = 1 << 4,
     INFO = 1 << 5,
     GENERATE = 1 << 6,
-    TRANSCRIBE = 1 << 7
+    TRANSCRIBE = 1 << 7,
+    TUNE = 1 << 8
 };
 enum { READS_TEXTS = EMBED | CLASSIFY | RERANK | TOKENIZE | GENERATE, GENERATES = GENERATE | BENCH };
 
@@ -39,12 +40,12 @@ typedef struct number_list {
 /* A field is zero where its flag was not given; the two formats are always set. */
 typedef struct options {
     const struct command *command;
-    const char *model, *revision, *device;
+    const char *model, *revision, *device, *tactics;
     const char *file; /* "-" for standard input; NULL if every text comes from --text */
     const char *field, *pair_field, *query, *prompt, *prompt_name, *output;
     string_list texts, pairs, audio;
     size_t texts_before_file;
-    number_list batches, lengths;
+    number_list batches, lengths, beams;
     int64_t threads, max_tokens, batch_tokens, top_k, runs;
     gw_generation_options *generation; /* always there */
     uint64_t generation_given;         /* a bit for each gw_generation_option_name() */

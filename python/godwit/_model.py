@@ -21,13 +21,19 @@ from ._transcript import Transcript
 
 
 def load(
-    model: "str | os.PathLike[str]", device: str = "auto", dtype: str = "auto", threads: int | None = None
+    model: "str | os.PathLike[str]",
+    device: str = "auto",
+    dtype: str = "auto",
+    threads: int | None = None,
+    *,
+    tactic_file: "str | os.PathLike[str] | None" = None,
 ) -> "Model":
     """Loads a Hugging Face folder, or a hub name such as "sentence-transformers/all-MiniLM-L6-v2".
 
     `device` is "auto", "cpu", "cuda" or "cuda:N". `dtype` "auto" is FP32 on a CPU, and on a GPU the 16-bit type in
     which the model is safe. "fp8" keeps those activations, and rounds the weights at load. `threads` is the number of
-    CPU threads that each call uses.
+    CPU threads that each call uses. `tactic_file` holds tuned
+    GEMM tactics; by default it is the one that `godwit tune` writes, and "" is none.
     """
     if not isinstance(dtype, str) or dtype not in _abi.DTYPES:
         raise InvalidError(f"dtype must be one of {', '.join(_abi.DTYPES)}, not {dtype!r}")
@@ -37,6 +43,7 @@ def load(
     desc.device = c_string(device, "device")
     desc.dtype = _abi.DTYPES[dtype]
     desc.threads = positive(threads, "threads")
+    desc.tactic_file = None if tactic_file is None else os.fsencode(tactic_file)
     desc.warning = _abi.WarningFn(lambda _user, message: messages.append(message))
 
     folder = _hub.resolve(model)

@@ -20,7 +20,7 @@ from command_support import MAX_TOKENS, WIDTH, Command, add_modules, parse_rows,
 TEXTS = ["the bird flies south", "", "never lands", "over the sea and over the sea"]
 LINES = "".join(text + "\n" for text in TEXTS).encode()
 LABELS = ["plain", 'a "quoted"\\\n label', "鳥"]
-COMMANDS = ["embed", "classify", "rerank", "tokenize", "generate", "bench", "info"]
+COMMANDS = ["embed", "classify", "rerank", "tokenize", "generate", "tune", "bench", "info"]
 CPU = ["--device", "cpu"]
 
 
