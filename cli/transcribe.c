@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* While a GPU works, threads decode this much of the files in hand, and of the next few. */
+/* While the model works, threads decode this much of the files in hand, and of the next few. */
 enum { SECONDS_AHEAD = 60, FILES_AHEAD = 8 };
 
 typedef struct recording {
@@ -146,7 +146,7 @@ static gw_status transcribe_all(job *j, gw_error *err)
     GW_TRY(job_start_session(j, err));
     gw_audio_desc_init(&r->audio_desc, sizeof r->audio_desc);
     r->audio_desc.channel = opts->transcription.channel;
-    r->audio_desc.read_ahead = strcmp(j->info.device, "cpu") != 0 && !opts->threads ? SECONDS_AHEAD : 0;
+    r->audio_desc.read_ahead = opts->threads ? 0 : SECONDS_AHEAD;
     r->audio_desc.cancel = must_stop;
     r->audio_desc.warning = console_warning_callback;
     r->audio_desc.user = r;

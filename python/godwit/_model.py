@@ -220,7 +220,7 @@ class Model:
         """
         pool = self._open_pool()
         many = is_batch(audio)
-        results = Transcription(audio if many else [audio], **options).run(pool, read_ahead=self.device != "cpu")
+        results = Transcription(audio if many else [audio], **options).run(pool, read_ahead=self.threads > 1)
         return results if many else results[0]
 
     def log_mel(self, samples: ArrayLike) -> NDArray[np.float32]:

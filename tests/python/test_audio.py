@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import ctypes
 import os
 import shutil
 import signal
@@ -14,6 +15,7 @@ import pytest
 
 import godwit
 from audio_support import RATE, encode, needs_ffmpeg, tone, wav_bytes, write_wav
+from godwit import _audio, _library
 
 SECONDS = 12
 ENCODINGS = {
@@ -128,6 +130,20 @@ def test_pipes(encoded, name):
     found = read_pipe(encoded / name)
     assert len(expected) <= len(found) < len(expected) + 0.1 * RATE
     assert_close(found[: len(expected)], expected, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["a.opus", "no-index.mp3"])
+def test_reading_ahead_changes_nothing(encoded, name):
+    """The ring is far smaller than the file, and no multiple of a read."""
+    desc = _audio.audio_desc(None, lambda: False, [])
+    desc.read_ahead = 0.123
+    audio, abandoned = (_audio.open_audio(bytes(encoded / name), desc) for _ in range(2))
+    block, count, found = (ctypes.c_float * 777)(), ctypes.c_size_t(1), []
+    while count.value:
+        _library.call(_library.io.gw_audio_read, audio.address, block, len(block), count)
+        found += block[: count.value]
+    del abandoned
+    np.testing.assert_array_equal(found, godwit.read_audio(encoded / name))
 
 
 def test_a_container_that_cannot_be_streamed(encoded):
