@@ -8,6 +8,7 @@
 #include <godwit/audio.h>
 
 #include <math.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -17,6 +18,10 @@
 enum { SECONDS_AHEAD = 60, FILES_AHEAD = 8 };
 
 typedef struct recording {
+    const char *path;
+    const gw_audio_desc *desc;
+    pthread_t opener;
+    bool has_opener;
     gw_audio *audio;
     double duration; /* negative if unknown */
     double seconds_done, fraction_done;
@@ -24,27 +29,31 @@ typedef struct recording {
 
 typedef struct run {
     const options *opts;
+    const output *out;
     transcripts *results;
     recording *recordings;
     gw_audio_desc audio_desc;
     size_t next_ahead, completed, failed;
     double started, seconds_done, fractions_done; /* over all recordings */
-    gw_status writing;                            /* the first failure, with its reason in `failure` */
+    _Atomic gw_status writing;                    /* the first failure, with its reason in `failure` */
     gw_error failure;
 } run;
+
+static const char *name_of(const recording *one)
+{
+    return strcmp(one->path, "-") == 0 ? "standard input" : one->path;
+}
 
 static int must_stop(void *user)
 {
     return ((const run *)user)->writing != GW_OK || signals_asked();
 }
 
-static gw_status open_recording(run *r, size_t index, gw_error *err)
+static gw_status open_recording(recording *one, gw_error *err)
 {
-    recording *one = &r->recordings[index];
-    const char *path = r->opts->audio.items[index];
-    GW_TRY(strcmp(path, "-") == 0
-               ? gw_audio_open_descriptor(STDIN_FILENO, "standard input", &r->audio_desc, &one->audio, err)
-               : gw_audio_open(path, &r->audio_desc, &one->audio, err));
+    GW_TRY(strcmp(one->path, "-") == 0
+               ? gw_audio_open_descriptor(STDIN_FILENO, name_of(one), one->desc, &one->audio, err)
+               : gw_audio_open(one->path, one->desc, &one->audio, err));
     gw_audio_info info = {.size = sizeof info};
     gw_audio_describe(one->audio, &info);
     one->duration = info.duration;
@@ -52,26 +61,42 @@ static gw_status open_recording(run *r, size_t index, gw_error *err)
 }
 
 /* One that fails here fails again in its turn, where that is reported. */
+static void *open_early(void *one)
+{
+    (void)open_recording(one, NULL);
+    return NULL;
+}
+
+/* Each on a thread, since ffmpeg takes longer to start than a GPU takes for a short clip. */
 static void open_ahead(run *r, size_t current)
 {
     r->next_ahead = r->next_ahead > current ? r->next_ahead : current + 1;
     for (; r->next_ahead < r->opts->audio.count && r->next_ahead <= current + FILES_AHEAD; r->next_ahead++) {
-        const char *path = r->opts->audio.items[r->next_ahead];
+        recording *one = &r->recordings[r->next_ahead];
         struct stat file;
-        if (strcmp(path, "-") != 0 && stat(path, &file) == 0 && S_ISREG(file.st_mode))
-            (void)open_recording(r, r->next_ahead, NULL);
+        one->has_opener = strcmp(one->path, "-") != 0 && stat(one->path, &file) == 0 && S_ISREG(file.st_mode) &&
+                          pthread_create(&one->opener, NULL, open_early, one) == 0;
     }
+}
+
+static void await_opener(recording *one)
+{
+    if (one->has_opener)
+        (void)pthread_join(one->opener, NULL);
+    one->has_opener = false;
 }
 
 static gw_status read_samples(void *user, size_t index, float *samples, size_t capacity, size_t *count, gw_error *err)
 {
     run *r = user;
+    recording *one = &r->recordings[index];
     *count = 0;
-    if (!r->recordings[index].audio)
-        GW_TRY(open_recording(r, index, err));
     if (r->audio_desc.read_ahead > 0)
         open_ahead(r, index);
-    return gw_audio_read(r->recordings[index].audio, samples, capacity, count, err);
+    await_opener(one);
+    if (!one->audio)
+        GW_TRY(open_recording(one, err));
+    return gw_audio_read(one->audio, samples, capacity, count, err);
 }
 
 static void write_segment(void *user, const gw_segment *segment)
@@ -126,9 +151,10 @@ static void finish_recording(void *user, const gw_recording_summary *summary)
     advance(r, one, summary->duration, 1);
     if (summary->status == GW_OK) {
         r->completed++;
+        if (summary->segments == 0 && r->out->is_terminal)
+            console_warn("%s: no speech was found", name_of(one));
     } else if (!must_stop(r)) {
-        const char *path = r->opts->audio.items[summary->recording];
-        const char *name = strcmp(path, "-") == 0 ? "standard input" : path;
+        const char *name = name_of(one);
         gw_error message;
         gw_error_set(&message, "%s: %s", name, summary->reason);
         /* Reading names the file itself. */
@@ -199,14 +225,18 @@ static gw_status check_any_is_there(const string_list *paths, gw_error *err)
 gw_status run_transcribe(const options *opts, output *out, gw_error *err)
 {
     GW_TRY(check_any_is_there(&opts->audio, err));
-    run r = {.opts = opts, .recordings = gw_alloc(opts->audio.count, sizeof *r.recordings)};
+    run r = {.opts = opts, .out = out, .recordings = gw_alloc(opts->audio.count, sizeof *r.recordings)};
     if (!r.recordings)
         return GW_OUT_OF_MEMORY(err);
+    for (size_t i = 0; i < opts->audio.count; i++)
+        r.recordings[i] = (recording){.path = opts->audio.items[i], .desc = &r.audio_desc};
     gw_status status = transcripts_open(opts, out, &r.results, err);
     if (status == GW_OK)
         status = job_run_with(opts, out, transcribe_all, &r, err);
-    for (size_t i = 0; i < opts->audio.count; i++)
+    for (size_t i = 0; i < opts->audio.count; i++) {
+        await_opener(&r.recordings[i]);
         gw_audio_close(r.recordings[i].audio);
+    }
     transcripts_close(r.results);
     gw_free(r.recordings);
     return status;

@@ -1,5 +1,6 @@
 #include "transcription_flags.h"
 
+#include "formats/file.h"
 #include "options.h"
 
 #include <ctype.h>
@@ -154,11 +155,25 @@ static gw_status settle_formats(transcription_flags *t, gw_error *err)
     return GW_OK;
 }
 
+/* OpenAI's command takes these short names, which on the hub would be someone else's models. */
+static gw_status refuse_size_name(const char *model, gw_error *err)
+{
+    static const char *const sizes[] = {"tiny", "base", "small", "medium", "large", "turbo"};
+    const size_t length = strcspn(model, ".-");
+    for (size_t i = 0; i < GW_COUNT(sizes); i++)
+        if (length == strlen(sizes[i]) && strncmp(model, sizes[i], length) == 0 && !strchr(model, '/') &&
+            !gw_file_exists(model))
+            return GW_FAIL(err, GW_INVALID, "there is no folder %s: did you mean openai/whisper-%s?", model,
+                           strcmp(model, "turbo") == 0 ? "large-v3-turbo" : model);
+    return GW_OK;
+}
+
 gw_status transcription_flags_settle(options *opts, gw_error *err)
 {
     transcription_flags *t = &opts->transcription;
     if (opts->audio.count == 0)
         return GW_FAIL(err, GW_INVALID, "transcribe needs a MODEL, then AUDIO files, or - for standard input");
+    GW_TRY(refuse_size_name(opts->model, err));
     for (size_t i = 0, dashes = 0; i < opts->audio.count; i++)
         if (strcmp(opts->audio.items[i], "-") == 0 && ++dashes > 1)
             return GW_FAIL(err, GW_INVALID, "- is given twice, and standard input can be read only once");

@@ -239,7 +239,6 @@ def test_the_public_forms(shared_data):
     with (shared_data / "audio_forms" / "forms.tsv").open() as table:
         rows = list(csv.DictReader(table, delimiter="\t"))
     assert len(rows) > 20
-    warnings.filterwarnings("ignore", ".*cancel")
     for row in rows:
         path, exact = shared_data / "audio_forms" / row["file"], "pcm" in row["what"]
         seconds = len(godwit.read_audio(path)) / RATE

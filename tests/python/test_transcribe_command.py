@@ -128,6 +128,7 @@ def test_the_wrong_kind_of_model(godwit, random_whisper, talk, tmp_path):
     for command in ("embed", "classify", "generate"):
         assert "use godwit transcribe" in godwit.error(command, random_whisper, "--text", "a")
     assert "needs a Whisper model" in godwit.error("transcribe", write_bert(tmp_path), talk)
+    assert "did you mean openai/whisper-small.en?" in godwit.error("transcribe", "small.en", talk, status=2)
 
 
 def test_info_and_bench(godwit, random_whisper):

@@ -154,8 +154,12 @@ static gw_status refuse(const gw_ffmpeg *f, gw_error *err)
     if (f->frames > 0)
         return GW_FAIL(err, GW_BAD_FILE, "ffmpeg failed after %.1f s: %s", (double)f->frames / f->form.sample_rate,
                        complaint);
-    return GW_FAIL(err, GW_BAD_FILE, "is not audio, or is damaged (ffmpeg: %s)%s", complaint,
-                   f->reads_pipe ? "; most MP4 and M4A files cannot be read from a pipe, so give the file's name" : "");
+    if (f->reads_pipe && strstr(complaint, "partial file"))
+        return GW_FAIL(err, GW_BAD_FILE,
+                       "keeps its index at its end, as most MP4 and M4A files do, so it cannot be read from a pipe: "
+                       "give the file's name");
+    return GW_FAIL(err, GW_BAD_FILE, "%sis not audio, or is damaged (ffmpeg: %s)", f->reads_pipe ? "is empty, " : "",
+                   complaint);
 }
 
 gw_status gw_ffmpeg_start(gw_ffmpeg *f, int descriptor, bool is_pipe, gw_error *err)

@@ -3,8 +3,9 @@
 #include "base/memory.h"
 
 #include <math.h>
+#include <pthread.h>
 
-enum { BLOCK_FRAMES = 4096, MOST_CHANNELS = 1024, HIGHEST_RATE = 10000000 };
+enum { BLOCK_FRAMES = 4096, FEWEST_TO_JUDGE = 256, MOST_CHANNELS = 1024, HIGHEST_RATE = 10000000 };
 
 gw_status gw_mono_open(gw_mono *m, int32_t channel, int32_t sample_rate, gw_error *err)
 {
@@ -23,8 +24,12 @@ gw_status gw_mono_open(gw_mono *m, int32_t channel, int32_t sample_rate, gw_erro
     if (form->sample_rate == sample_rate)
         return GW_OK;
     GW_TRY(gw_soxr_load(&m->soxr, err));
+    /* soxr sets up its global tables at the first call, without a lock. */
+    static pthread_mutex_t creating = PTHREAD_MUTEX_INITIALIZER;
     soxr_error_t fault = NULL;
+    (void)pthread_mutex_lock(&creating);
     m->resampler = m->soxr.create(form->sample_rate, sample_rate, 1, &fault, NULL, NULL, NULL);
+    (void)pthread_mutex_unlock(&creating);
     return fault ? GW_FAIL(err, GW_UNSUPPORTED, "cannot resample from %d Hz: %s", form->sample_rate, fault) : GW_OK;
 }
 
@@ -72,7 +77,8 @@ static void mix(gw_mono *m)
 {
     const size_t channels = (size_t)m->decoder.form.channels;
     int32_t only = m->channel;
-    if (only < 0 && channels_cancel(m->block, m->count, channels)) {
+    const bool long_enough = m->count >= FEWEST_TO_JUDGE || m->cancellation_seen;
+    if (only < 0 && long_enough && channels_cancel(m->block, m->count, channels)) {
         only = loudest_channel(m->block, m->count, channels);
         if (!m->cancellation_seen) {
             gw_error_set(&m->warnings[m->warning_count],
