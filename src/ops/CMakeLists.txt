@@ -3,5 +3,5 @@ godwit_layer(ops
           norm.c pool.c search.c searcher.c
           sm90_attention.c quantize.c sm90_estimates.c sm90_gemm.c
           log_mel.c probability.c unfold.c
-          gemm_key.c specimen.c tactics.c tuner.c
+          gemm_key.c specimen.c tactics.c tuner.c mma_gemm.c sm90_dense.c
   USES godwit_cpu $<TARGET_NAME_IF_EXISTS:godwit_cuda>)

@@ -3,6 +3,7 @@
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
 #include "cuda/kernels.h"
+#include "ops/mma_gemm.h"
 #include "ops/rows.h"
 #include "ops/sm90_rows.h"
 
@@ -108,7 +109,7 @@ static void describe(const gw_problem *problem, char *text, size_t size)
         gw_text_append(text, size, ", row moments");
 }
 
-static bool uses_moments(const gw_gemm_problem *gemm)
+bool gw_gemm_uses_moments(const gw_gemm_problem *gemm)
 {
     return gemm->x_moments.sums || gemm->residual_moments.sums || gemm->y_moments;
 }
@@ -120,7 +121,7 @@ static const char *cuda_simt_declines(const gw_device *device, const gw_problem 
         return reason;
     if (problem->gemm.w_layout != GW_WEIGHT_ROWS)
         return "needs weights in rows";
-    return uses_moments(&problem->gemm) ? "takes no row moments" : NULL;
+    return gw_gemm_uses_moments(&problem->gemm) ? "takes no row moments" : NULL;
 }
 
 static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level level, const gw_gemm_problem *gemm)
@@ -142,11 +143,14 @@ static const char *cpu_avx2_declines(const gw_device *device, const gw_problem *
 
 static const gw_kernel kernels[] = {
     {"sm90_resident", gw_sm90_resident_declines, GW_IF_CUDA(gw_gemm_sm90_resident), gw_sm90_resident_tactics, NULL},
-    {"sm90_dense", gw_sm90_dense_declines, GW_IF_CUDA(gw_gemm_sm90_dense), gw_sm90_dense_tactics, NULL},
+    {"sm90_dense", gw_sm90_dense_declines, GW_IF_CUDA(gw_gemm_sm90_dense), gw_sm90_dense_tactics,
+     gw_sm90_dense_workspace},
     {"sm90_dense_split", gw_sm90_dense_split_declines, GW_IF_CUDA(gw_gemm_sm90_dense_split),
-     gw_sm90_dense_split_tactics, NULL},
+     gw_sm90_dense_split_tactics, gw_sm90_dense_workspace},
     {"sm90_split", gw_sm90_split_declines, GW_IF_CUDA(gw_gemm_sm90_split), gw_sm90_split_tactics, NULL},
     {"sm90_tf32x3", gw_sm90_tf32x3_declines, GW_IF_CUDA(gw_gemm_sm90_tf32x3), gw_sm90_tf32x3_tactics, NULL},
+    {"mma_dense", gw_mma_dense_declines, GW_IF_CUDA(gw_gemm_mma_dense), gw_mma_dense_tactics, NULL},
+    {"mma_split", gw_mma_split_declines, GW_IF_CUDA(gw_gemm_mma_split), gw_mma_split_tactics, NULL},
     {"cuda_simt", cuda_simt_declines, GW_IF_CUDA(gw_gemm_cuda_simt), NULL, NULL},
     {"cpu_avx512", cpu_avx512_declines, GW_IF_X86(gw_gemm_cpu_avx512), NULL, gw_gemm_cpu_vector_workspace},
     {"cpu_avx2", cpu_avx2_declines, GW_IF_X86(gw_gemm_cpu_avx2), NULL, gw_gemm_cpu_vector_workspace},

@@ -6,6 +6,8 @@
 /* The number of parts that a call with this tactic writes to y_moments. */
 int32_t gw_gemm_moment_parts(const gw_gemm_problem *gemm, gw_tactic tactic);
 
+bool gw_gemm_uses_moments(const gw_gemm_problem *gemm);
+
 /* Whether it has x_scale, w_scale or alpha. */
 bool gw_gemm_is_scaled(const gw_gemm_problem *gemm);
 

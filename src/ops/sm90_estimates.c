@@ -51,7 +51,7 @@ float gw_sm90_dense_estimate(const gw_device *device, const gw_gemm_problem *gem
     double blocks = (double)(clusters * tactic.cluster) / waves;
     double slabs = waves * (double)gw_ceil_div(gw_sm90_slabs(gemm), dividing);
     bool leaves_room = gw_sm90_dense_leaves_room(device, tactic, divides_k);
-    bool takes_turns = !divides_k && GW_SM90_DENSE_CAN_TAKE_TURNS(tactic.tile_m, tactic.tile_n, gemm->residual.data);
+    bool takes_turns = !divides_k && gw_sm90_dense_can_take_turns(gemm, tactic);
 
     double exposed_epilogues = 1 + (waves - 1) * (takes_turns ? 0.5 : leaves_room ? 0.112 : 1);
     double clustering = divides_k ? 1500 * (waves - 1) : sharing > 1 ? 545 + 113 * sharing * waves : 0;

@@ -6,7 +6,6 @@
 #define TILE(m, n) {.tile_m = (m), .tile_n = (n), .cluster = 1},
 #define TILE_WITH_STAGES(m, n, slabs) {.tile_m = (m), .tile_n = (n), .cluster = 1, .stages = (slabs)},
 static const gw_tactic resident_tiles[] = {GW_SM90_RESIDENT_TILES(TILE_WITH_STAGES)};
-static const gw_tactic dense_tiles[] = {GW_SM90_DENSE_TILES(TILE)};
 static const gw_tactic split_tiles[] = {GW_SM90_SPLIT_TILES(TILE)};
 static const gw_tactic tf32x3_tiles[] = {GW_SM90_TF32X3_TILES(TILE)};
 static const int cluster_sizes[] = {1, 2, 3, 4, 6, 8};
@@ -73,37 +72,6 @@ const char *gw_sm90_resident_declines(const gw_device *device, const gw_problem 
     if (gemm->k % 64 != 0 || !resident_tile_fits(gemm, resident_tiles[GW_COUNT(resident_tiles) - 1]))
         return "needs k to be a multiple of 64, and at most 3072";
     return gemm->m > 128 ? "is for at most 128 rows" : NULL;
-}
-
-const char *gw_sm90_dense_declines(const gw_device *device, const gw_problem *problem)
-{
-    const gw_gemm_problem *gemm = &problem->gemm;
-    const char *reason = declines_unless_all_16_bit(device, gemm);
-    if (reason)
-        return reason;
-    if (gemm->n % GW_SM90_DENSE_CHUNK != 0)
-        return "needs n to be a multiple of 32";
-    if (gw_sm90_tiles(gemm, dense_tiles[GW_COUNT(dense_tiles) - 1]) >= DENSE_TILE_LIMIT)
-        return "takes fewer than 2^20 tiles";
-    if (gemm->activation == GW_SILU || gemm->activation == GW_TANH || gemm->activation == GW_SIGMOID)
-        return "applies no activation but GELU and ReLU";
-    if (gemm->activation != GW_IDENTITY && gemm->residual.data)
-        return "takes an activation or a residual, not both";
-    if (gemm->y_moments && !gemm->residual.data)
-        return "writes moments only with a residual";
-    return NULL;
-}
-
-const char *gw_sm90_dense_split_declines(const gw_device *device, const gw_problem *problem)
-{
-    const char *reason = gw_sm90_dense_declines(device, problem);
-    if (reason)
-        return reason;
-    if (problem->gemm.k <= GW_SM90_SLAB_BYTES / 2)
-        return "needs a k of more than 64 to divide";
-    if (gw_ceil_div(problem->gemm.m, 128) * gw_ceil_div(problem->gemm.n, 128) > device->processors)
-        return "is for products with fewer tiles than multiprocessors";
-    return NULL;
 }
 
 const char *gw_sm90_split_declines(const gw_device *device, const gw_problem *problem)
@@ -186,16 +154,6 @@ static int ring_tactics(ring_kernel kernel, const gw_device *device, const gw_ge
         }
     }
     return count;
-}
-
-int gw_sm90_dense_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])
-{
-    return ring_tactics(DENSE, device, &problem->gemm, dense_tiles, GW_COUNT(dense_tiles), out);
-}
-
-int gw_sm90_dense_split_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])
-{
-    return ring_tactics(DENSE_SPLIT, device, &problem->gemm, dense_tiles, GW_COUNT(dense_tiles), out);
 }
 
 int gw_sm90_split_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])

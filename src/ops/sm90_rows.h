@@ -6,7 +6,11 @@
 typedef const char *gw_declines_fn(const gw_device *device, const gw_problem *problem);
 typedef int gw_tactics_fn(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS]);
 
+/* What stops every Hopper GEMM: the device, or an x or w that TMA cannot read. */
+const char *gw_sm90_operands_decline(const gw_device *device, const gw_gemm_problem *gemm);
+
 gw_declines_fn gw_sm90_resident_declines, gw_sm90_dense_declines, gw_sm90_dense_split_declines, gw_sm90_split_declines,
     gw_sm90_tf32x3_declines, gw_sm90_attention_declines;
+size_t gw_sm90_dense_workspace(const gw_device *device, const gw_problem *problem);
 gw_tactics_fn gw_sm90_resident_tactics, gw_sm90_dense_tactics, gw_sm90_dense_split_tactics, gw_sm90_split_tactics,
     gw_sm90_tf32x3_tactics, gw_sm90_attention_tactics;

@@ -1,6 +1,7 @@
 /* The tiles of the Hopper GEMMs and the shared memory that they take: what kernel choice and kernels agree on. */
 #pragma once
 
+#include "problem/alignment.h"
 #include "problem/problem.h"
 
 enum {
@@ -25,6 +26,31 @@ enum {
 /* Registers allow a second block, of this kernel or the next, on the same multiprocessor. */
 #define GW_SM90_DENSE_IS_LIGHT(tile_m, tile_n) ((tile_m) * (tile_n) <= 128 * 64)
 #define GW_SM90_DENSE_CAN_DIVIDE_K(tile_n) ((tile_n) <= 128)
+/* Accurate e4m3 sums take a second set of registers, which the larger light tiles lack. */
+#define GW_SM90_DENSE_CAN_PROMOTE(tile_m, tile_n)                                                                      \
+    (!GW_SM90_DENSE_IS_LIGHT(tile_m, tile_n) || (tile_m) * (tile_n) <= 64 * 96)
+
+/* Whether a problem needs the dense kernel's slower epilogue, which takes anything. */
+GW_INLINE bool gw_sm90_dense_is_general(const gw_gemm_problem *gemm)
+{
+    if (gemm->y.dtype == GW_F32 || gemm->n % GW_SM90_DENSE_CHUNK != 0 || !gw_rows_are_aligned(gemm->y))
+        return true;
+    if (gemm->residual.data)
+        return gemm->activation != GW_IDENTITY || !gw_rows_are_aligned(gemm->residual);
+    return gemm->y_moments || gemm->activation == GW_SILU || gemm->activation == GW_TANH ||
+           gemm->activation == GW_SIGMOID;
+}
+
+GW_INLINE bool gw_sm90_dense_promotes(const gw_gemm_problem *gemm)
+{
+    return gemm->x.dtype == GW_E4M3 && !gemm->fast_accumulation;
+}
+
+GW_INLINE bool gw_sm90_dense_can_take_turns(const gw_gemm_problem *gemm, gw_tactic tactic)
+{
+    return GW_SM90_DENSE_CAN_TAKE_TURNS(tactic.tile_m, tactic.tile_n, gemm->residual.data) &&
+           !gw_sm90_dense_is_general(gemm) && !gw_sm90_dense_promotes(gemm);
+}
 
 /* Where k is divided, each block finishes some of the tile's warps, and receives the others' sums for them. */
 GW_INLINE int gw_sm90_dense_inbox_bytes(gw_tactic tactic)
@@ -33,11 +59,11 @@ GW_INLINE int gw_sm90_dense_inbox_bytes(gw_tactic tactic)
     return owned_warps * (tactic.cluster - 1) * 16 * tactic.tile_n * 4;
 }
 
-/* After the stages come two tiles' constants: 8 bytes a column and 16 a row. */
+/* After the stages come two tiles' constants: 12 bytes a column and 16 a row. */
 GW_INLINE int gw_sm90_dense_shared_bytes(gw_tactic tactic, bool divides_k)
 {
     return GW_SM90_HEADER_BYTES + tactic.stages * (tactic.tile_m + tactic.tile_n) * GW_SM90_SLAB_BYTES +
-           2 * (8 * tactic.tile_n + 16 * tactic.tile_m) + (divides_k ? gw_sm90_dense_inbox_bytes(tactic) : 0);
+           2 * (12 * tactic.tile_n + 16 * tactic.tile_m) + (divides_k ? gw_sm90_dense_inbox_bytes(tactic) : 0);
 }
 
 /* FP32 activations take a second plane, for their low bits. */

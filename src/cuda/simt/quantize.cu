@@ -72,9 +72,10 @@ struct held_octets {
 __device__ __forceinline__ float peak_of_block(float peak)
 {
     __shared__ float of_warps[MAX_ROW_THREADS / WARP];
+    const int warp = warp_index();
     peak = lanes_max<WARP>(peak);
     if (lane_index() == 0)
-        of_warps[warp_index()] = peak;
+        of_warps[warp] = peak;
     __syncthreads();
     return lanes_max<WARP>(lane_index() < blockDim.x / WARP ? of_warps[lane_index()] : 0);
 }

@@ -17,6 +17,25 @@ struct dense_arguments {
     int dividing; /* or blocks that divide k */
     divisor by_dividing, by_band_tiles, by_last_height, by_stages;
     uint64_t w_policy;
+    bool general; /* the epilogue is the one that takes anything, and the rows of W keep their order */
+    bool residual_in_ring;
+    bool scales_columns; /* w has a scale a row */
+    gw_scales w_scale;   /* or this one for all */
+    float alpha;
+    int admitting_slab;   /* counted through a block's tiles; negative: none */
+    int prefetched_slabs; /* of the first tile's W, after those that the ring holds */
+};
+
+using dense_kernel = void (*)(dense_arguments);
+
+/* Each has a translation unit. NULL for a tile that is not built. */
+using dense_kernel_finder = dense_kernel(const gw_tactic &tactic, bool take_turns);
+dense_kernel_finder dense_kernel_for_f16, dense_kernel_for_bf16, dense_kernel_for_e4m3, dense_kernel_for_fast_e4m3;
+
+enum dense_mode {
+    TOGETHER, /* each group multiplies 64 rows of a tile */
+    IN_TURNS, /* each multiplies a whole tile */
+    PROMOTING /* together, adding each slab's products to FP32 sums */
 };
 
 /* Tiles are walked down bands of this many row tiles, so that those in flight share both operands in L2. */
@@ -26,20 +45,32 @@ struct tile_origin {
     int row, column;
 };
 
-template <int TILE_M_, int TILE_N_, bool TAKE_TURNS_>
+/* A quad's sums and sums of squares for an upper row and the one 8 below. By the whole warp. */
+__device__ __forceinline__ void store_moments(const gw_gemm_problem &gemm, const float (&moments)[4], int upper_row,
+                                              int part)
+{
+    const int row = upper_row + lane_index() % 4 / 2 * 8;
+    store_if(gemm.y_moments && row < static_cast<int>(gemm.m),
+             reinterpret_cast<uint32_t *>(gemm.y_moments) + 2 * (part * gemm.m + row) + lane_index() % 2,
+             __float_as_uint(lanes_sum_each<4>(moments)));
+}
+
+template <typename T, int TILE_M_, int TILE_N_, dense_mode MODE>
 struct dense_block {
+    using Operand = T;
     static constexpr int TILE_M = TILE_M_;
     static constexpr int TILE_N = TILE_N_;
-    static constexpr bool TAKE_TURNS = TAKE_TURNS_;
+    static constexpr bool TAKE_TURNS = MODE == IN_TURNS;
+    static constexpr bool PROMOTES = MODE == PROMOTING;
     static constexpr int THREADS = (1 + TILE_M / 64) * GROUP;
     static constexpr int TILE_WARPS = TAKE_TURNS ? 4 : TILE_M / 16; /* that multiply one tile */
     static constexpr int PREPARING_WARPS = 2;
-    static constexpr bool HANDS_OVER_REGISTERS = TAKE_TURNS || TILE_N >= 192;
+    static constexpr bool HANDS_OVER_REGISTERS = TAKE_TURNS || TILE_N >= (PROMOTES ? 128 : 192);
     static constexpr int SUPPLIER_REGISTERS = TAKE_TURNS && TILE_N == 192 ? 24 : 40;
     static constexpr bool TAKES_RESIDUAL = !TAKE_TURNS || GW_SM90_DENSE_CAN_TAKE_TURNS(TILE_M, TILE_N, true);
     static constexpr bool CAN_DIVIDE_K = !TAKE_TURNS && GW_SM90_DENSE_CAN_DIVIDE_K(TILE_N);
 
-    static constexpr int SLAB = GW_SM90_SLAB_BYTES / 2;
+    static constexpr int SLAB = GW_SM90_SLAB_BYTES / sizeof(T);
     static constexpr int X_BYTES = TILE_M * GW_SM90_SLAB_BYTES;
     static constexpr int STAGE_BYTES = (TILE_M + TILE_N) * GW_SM90_SLAB_BYTES;
     static constexpr int CHUNK = GW_SM90_DENSE_CHUNK;
@@ -59,7 +90,7 @@ struct dense_block {
     };
 
     struct tile_constants {
-        float bias[TILE_N], gain[TILE_N];
+        float bias[TILE_N], gain[TILE_N], scale[TILE_N];
         row_statistics rows[TILE_M];
     };
 
@@ -112,7 +143,7 @@ struct dense_block {
 
     __device__ __forceinline__ int residual_stages() const
     {
-        return TAKES_RESIDUAL && a.gemm.residual.data ? RESIDUAL_STAGES : 0;
+        return TAKES_RESIDUAL && a.residual_in_ring ? RESIDUAL_STAGES : 0;
     }
 
     /* By one lane of each warp. */
@@ -127,10 +158,10 @@ struct dense_block {
             barrier_init<GW_SM90_MAX_STAGES>(empty(0), a.sharing * TILE_WARPS);
         } else if (warp == 3) {
             barrier_init<2>(barrier(TURN), 4);
-            barrier_init<2>(barrier(PREPARED), PREPARING_WARPS);
-            barrier_init<2>(barrier(FINISHED), TILE_WARPS);
+            barrier_init<2>(barrier(PREPARED), PREPARING_WARPS * WARP);
+            barrier_init<2>(barrier(FINISHED), TILE_WARPS * WARP);
             barrier_init<4>(barrier(INBOX), 1);
-        } else if (warp == 4 && a.gemm.residual.data) {
+        } else if (warp == 4 && a.residual_in_ring) {
             prefetch_map(a.residual_map);
         }
         publish_barriers();
@@ -144,6 +175,16 @@ struct dense_block {
         int group = height == DENSE_BAND ? within / DENSE_BAND : a.by_last_height.into(within);
         return {(band * DENSE_BAND + within - group * height) * TILE_M,
                 (a.sharing > 1 ? group * a.sharing + rank() : group) * TILE_N};
+    }
+
+    /* Where a slab of W lies in its map. */
+    __device__ __forceinline__ void find_weights(int (&at)[5], tile_origin origin, int slab) const
+    {
+        const bool in_order = !TAKE_TURNS && a.general;
+        at[0] = (first_slab + slab) * SLAB;
+        at[1] = in_order ? origin.column : 0;
+        at[2] = at[3] = 0;
+        at[4] = in_order ? 0 : origin.column / CHUNK;
     }
 
     /* Calls visit(origin, number) for this block's tiles. The first runs even if it is dead, so that its loads need not

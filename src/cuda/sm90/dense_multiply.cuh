@@ -1,15 +1,16 @@
 /* The multiplying warpgroups of a dense GEMM block. gemm_dense.cu has the overview. */
 #pragma once
 
-#include "cuda/sm90/dense_block.cuh"
+#include "cuda/sm90/dense_general.cuh"
 #include "cuda/sm90/wgmma.cuh"
 
 /* What follows the bias. Each is straight-line code, since a branch between the sums would cost registers. */
 enum dense_ending { NOTHING, ACTIVATION, RESIDUAL };
 
 /* One thread's share of a tile: two rows of each 64 that its group multiplies, and 8 columns of every chunk. */
-template <typename T, typename Block>
+template <typename Block>
 struct dense_thread {
+    using T = typename Block::Operand;
     static constexpr int HALVES = Block::TAKE_TURNS ? 2 : 1;
     static constexpr int SUMS = Block::TILE_N / 2;
     static constexpr int CHUNK = Block::CHUNK;
@@ -41,7 +42,7 @@ struct dense_thread {
     __device__ __forceinline__ void find_results()
     {
         first_result =
-            reinterpret_cast<uint4 *>(static_cast<T *>(a.gemm.y.data) +
+            reinterpret_cast<uint4 *>(static_cast<uint16_t *>(a.gemm.y.data) +
                                       (origin.row + 16 * warp + lane_index() / 4) * a.gemm.y.stride + origin.column) +
             lane_index() % 4;
         pin(first_result);
@@ -55,10 +56,53 @@ struct dense_thread {
             barrier_arrive(block.barrier(Block::TURN + 1 - visit % 2));
     }
 
+    using slab_descriptor = tile_descriptor<GW_SM90_SLAB_BYTES>;
+
     __device__ __forceinline__ void multiply_slabs(int visit)
     {
-        const tile_descriptor<GW_SM90_SLAB_BYTES> first_x(block.stage_address(0) + warp / 4 * 64 * GW_SM90_SLAB_BYTES);
-        const tile_descriptor<GW_SM90_SLAB_BYTES> first_w(block.stage_address(0) + Block::X_BYTES);
+        const slab_descriptor first_x(block.stage_address(0) + warp / 4 * 64 * GW_SM90_SLAB_BYTES);
+        const slab_descriptor first_w(block.stage_address(0) + Block::X_BYTES);
+        if constexpr (Block::PROMOTES)
+            promote_slabs(first_x, first_w);
+        else
+            accumulate_slabs(first_x, first_w, visit);
+    }
+
+    /* While this group adds, the tensor cores serve the other. The widest tile has registers for half a slab's sums. */
+    __device__ __forceinline__ void promote_slabs(slab_descriptor first_x, slab_descriptor first_w)
+    {
+        constexpr int PIECES = Block::TILE_N > 192 ? 2 : 1;
+        float products[SUMS / PIECES] = {};
+        pin(products);
+        int left = block.slabs;
+#pragma unroll 1
+        do {
+            const auto x = first_x.plus(at.stage, Block::STAGE_BYTES);
+            const auto w = first_w.plus(at.stage, Block::STAGE_BYTES);
+            barrier_wait(block.full(at.stage), at.parity);
+#pragma unroll
+            for (int piece = 0; piece < PIECES; piece++) {
+                products_begin();
+#pragma unroll
+                for (int step = 0; step < GW_SM90_SLAB_BYTES; step += STEP_BYTES)
+                    multiply<T>(products, x.at(step), w.at(piece * Block::TILE_N / 2 * GW_SM90_SLAB_BYTES + step),
+                                step > 0);
+                products_commit();
+                products_wait<0>();
+                pin(products);
+                if (piece == PIECES - 1)
+                    release(at.stage);
+#pragma unroll
+                for (int i = 0; i < SUMS / PIECES; i++)
+                    sums[0][piece * SUMS / PIECES + i] += products[i];
+                pin(sums);
+            }
+            advance(at, a.stages);
+        } while (--left > 0);
+    }
+
+    __device__ __forceinline__ void accumulate_slabs(slab_descriptor first_x, slab_descriptor first_w, int visit)
+    {
         int previous = -1;
         int left = block.slabs;
 #pragma unroll 1
@@ -118,6 +162,37 @@ struct dense_thread {
         return true;
     }
 
+    __device__ __forceinline__ void scale_columns(uint32_t constants)
+    {
+#pragma unroll
+        for (int chunk = 0; chunk < Block::CHUNKS; chunk++) {
+            float scales[8];
+            read_shared(scales, constants + 4 * (2 * Block::TILE_N + chunk * CHUNK) + 32 * (lane_index() % 4));
+#pragma unroll
+            for (int i = 0; i < 16 * HALVES; i++)
+                sums[i / 16][16 * chunk + i % 16] *= scales[i % 16 / 4 * 2 + i % 2];
+        }
+    }
+
+    /* Kernels for e4m3 serve both 16-bit types of result. */
+    __device__ __forceinline__ uint4 pack_results(const float (&y)[8]) const
+    {
+        if constexpr (IS_E4M3<T>)
+            return a.gemm.y.dtype == GW_F16 ? pack_eight<f16>(y) : pack_eight<bf16>(y);
+        else
+            return pack_eight<T>(y);
+    }
+
+    __device__ __forceinline__ void unpack_residual(float (&values)[8], uint4 stored) const
+    {
+        if constexpr (!IS_E4M3<T>)
+            unpack_eight<T>(values, stored);
+        else if (a.gemm.y.dtype == GW_F16)
+            unpack_eight<f16>(values, stored);
+        else
+            unpack_eight<bf16>(values, stored);
+    }
+
     /* Two rows at a time and a chunk at a time, which frees the sums' registers in the order that they lie.
      * `residual` holds the addresses of the residual's stages. */
     template <dense_ending ENDING>
@@ -131,7 +206,7 @@ struct dense_thread {
         const int swizzled = tile_row * 2 * CHUNK + 16 * (quad_lane ^ lane_index() / 8);
         float statistics[8];
         float moments[4] = {};
-        read_shared(statistics, constants + 8 * Block::TILE_N + 16 * tile_row, 8 * 16);
+        read_shared(statistics, constants + 12 * Block::TILE_N + 16 * tile_row, 8 * 16);
 #pragma unroll
         for (int chunk = 0; chunk < Block::CHUNKS; chunk++) {
             float biases[8];
@@ -158,24 +233,20 @@ struct dense_thread {
                 }
                 /* A stride of uint4s is 8 rows. */
                 store_if(8 * r < rows_inside && chunk < chunks_inside,
-                         first_result + (8 * half + r) * a.gemm.y.stride + 4 * chunk, pack_eight<T>(y));
+                         first_result + (8 * half + r) * a.gemm.y.stride + 4 * chunk, pack_results(y));
             }
         }
-        if constexpr (ENDING == RESIDUAL) {
-            int64_t entry = origin.column / Block::TILE_N * a.gemm.m + origin.row + tile_row + quad_lane / 2 * 8;
-            store_if(a.gemm.y_moments && quad_lane / 2 * 8 < rows_inside,
-                     reinterpret_cast<uint32_t *>(a.gemm.y_moments) + 2 * entry + quad_lane % 2,
-                     __float_as_uint(lanes_sum_each<4>(moments)));
-        }
+        if constexpr (ENDING == RESIDUAL)
+            store_moments(a.gemm, moments, origin.row + tile_row, origin.column / Block::TILE_N);
     }
 
     /* Returns the sum of the results, and of their squares. */
-    static __device__ __forceinline__ float2 add_residual(float (&y)[8], uint4 stored, const float *statistics,
-                                                          const float (&gains)[8])
+    __device__ __forceinline__ float2 add_residual(float (&y)[8], uint4 stored, const float *statistics,
+                                                   const float (&gains)[8]) const
     {
         float added[8];
         float2 moments = {};
-        unpack_eight<T>(added, stored);
+        unpack_residual(added, stored);
 #pragma unroll
         for (int column = 0; column < 8; column++) {
             y[column] += (added[column] * statistics[1] + statistics[2]) * gains[column];
@@ -216,20 +287,24 @@ struct dense_thread {
         if constexpr (Block::TAKE_TURNS)
             find_results();
         barrier_wait(block.barrier(Block::PREPARED + visit % 2), visit / 2 % 2);
-        if (block.residual_stages() > 0)
-            finish_with_residual(visit, constants);
-        else if (a.curve.form == activation_curve::TAIL)
-            finish_rows<ACTIVATION>(constants);
-        else
-            finish_rows<NOTHING>(constants);
-        __syncwarp();
-        if (lane_index() == 0)
-            barrier_arrive(block.barrier(Block::FINISHED + visit % 2));
+        if (!Block::TAKE_TURNS && a.general) {
+            finish_generally<Block>(a, sums[0], origin, 16 * warp + lane_index() / 4, constants);
+        } else {
+            if (a.scales_columns)
+                scale_columns(constants);
+            if (block.residual_stages() > 0)
+                finish_with_residual(visit, constants);
+            else if (a.curve.form == activation_curve::TAIL)
+                finish_rows<ACTIVATION>(constants);
+            else
+                finish_rows<NOTHING>(constants);
+        }
+        barrier_arrive(block.barrier(Block::FINISHED + visit % 2));
     }
 };
 
 /* `warp` counts from the first multiplying warp. */
-template <typename T, typename Block>
+template <typename Block>
 __device__ __forceinline__ void multiply_tiles(const Block &block, int warp)
 {
     constexpr bool TAKE_TURNS = Block::TAKE_TURNS;
@@ -241,7 +316,7 @@ __device__ __forceinline__ void multiply_tiles(const Block &block, int warp)
     uint32_t first_empty =
         lane_index() < a.sharing ? in_block(block.empty(0), a.sharing > 1 ? lane_index() : Block::rank()) : 0;
     pin(first_empty);
-    dense_thread<T, Block> thread = {block, a, TAKE_TURNS ? warp % 4 : warp, first_empty, {0, 0}};
+    dense_thread<Block> thread = {block, a, TAKE_TURNS ? warp % 4 : warp, first_empty, {0, 0}};
     block.for_each_tile([&](tile_origin origin, int visit) {
         if (TAKE_TURNS && visit % 2 != group) {
             int ahead = thread.at.stage + block.slabs + block.residual_stages();
@@ -257,7 +332,7 @@ __device__ __forceinline__ void multiply_tiles(const Block &block, int warp)
         thread.multiply_slabs(visit);
         if (!divides || thread.gather_sums(warp - place * a.dividing, place))
             thread.finish(visit);
-        else if (a.gemm.residual.data)
+        else if (a.residual_in_ring)
             barrier_wait(block.full(thread.at.stage), thread.at.parity); /* no block may end with a load in flight */
     });
 }
