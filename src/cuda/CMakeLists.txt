@@ -25,6 +25,10 @@ foreach(family hopper ampere turing)
   set_source_files_properties(${${family}_kernels} PROPERTIES COMPILE_OPTIONS "${${family}_targets}")
 endforeach()
 
+if(NOT GODWIT_HOPPER)
+  set(hopper_kernels "")
+endif()
+
 list(PREPEND CMAKE_CUDA_COMPILER_LAUNCHER sh ${PROJECT_SOURCE_DIR}/cmake/refuse_slow_kernels.sh)
 
 godwit_layer(cuda

@@ -5,3 +5,6 @@ godwit_layer(ops
           log_mel.c probability.c unfold.c
           gemm_key.c specimen.c tactics.c tuner.c mma_gemm.c sm90_dense.c
   USES godwit_cpu $<TARGET_NAME_IF_EXISTS:godwit_cuda>)
+if(GODWIT_WITH_CUDA AND NOT GODWIT_HOPPER)
+  target_compile_definitions(godwit_ops PRIVATE GW_WITHOUT_HOPPER)
+endif()

@@ -142,13 +142,13 @@ static const char *cpu_avx2_declines(const gw_device *device, const gw_problem *
 }
 
 static const gw_kernel kernels[] = {
-    {"sm90_resident", gw_sm90_resident_declines, GW_IF_CUDA(gw_gemm_sm90_resident), gw_sm90_resident_tactics, NULL},
-    {"sm90_dense", gw_sm90_dense_declines, GW_IF_CUDA(gw_gemm_sm90_dense), gw_sm90_dense_tactics,
+    {"sm90_resident", gw_sm90_resident_declines, GW_IF_HOPPER(gw_gemm_sm90_resident), gw_sm90_resident_tactics, NULL},
+    {"sm90_dense", gw_sm90_dense_declines, GW_IF_HOPPER(gw_gemm_sm90_dense), gw_sm90_dense_tactics,
      gw_sm90_dense_workspace},
-    {"sm90_dense_split", gw_sm90_dense_split_declines, GW_IF_CUDA(gw_gemm_sm90_dense_split),
+    {"sm90_dense_split", gw_sm90_dense_split_declines, GW_IF_HOPPER(gw_gemm_sm90_dense_split),
      gw_sm90_dense_split_tactics, gw_sm90_dense_workspace},
-    {"sm90_split", gw_sm90_split_declines, GW_IF_CUDA(gw_gemm_sm90_split), gw_sm90_split_tactics, NULL},
-    {"sm90_tf32x3", gw_sm90_tf32x3_declines, GW_IF_CUDA(gw_gemm_sm90_tf32x3), gw_sm90_tf32x3_tactics, NULL},
+    {"sm90_split", gw_sm90_split_declines, GW_IF_HOPPER(gw_gemm_sm90_split), gw_sm90_split_tactics, NULL},
+    {"sm90_tf32x3", gw_sm90_tf32x3_declines, GW_IF_HOPPER(gw_gemm_sm90_tf32x3), gw_sm90_tf32x3_tactics, NULL},
     {"mma_dense", gw_mma_dense_declines, GW_IF_CUDA(gw_gemm_mma_dense), gw_mma_dense_tactics, NULL},
     {"mma_split", gw_mma_split_declines, GW_IF_CUDA(gw_gemm_mma_split), gw_mma_split_tactics, NULL},
     {"cuda_simt", cuda_simt_declines, GW_IF_CUDA(gw_gemm_cuda_simt), NULL, NULL},

@@ -11,6 +11,12 @@
 #define GW_IF_CUDA(kernel) NULL
 #endif
 
+#ifdef GW_WITHOUT_HOPPER
+#define GW_IF_HOPPER(kernel) NULL
+#else
+#define GW_IF_HOPPER(kernel) GW_IF_CUDA(kernel)
+#endif
+
 #if GW_WITH_X86
 #define GW_IF_X86(kernel) kernel
 #else

@@ -16,6 +16,9 @@ const char *gw_sm90_operands_decline(const gw_device *device, const gw_gemm_prob
 {
     if (device->kind != GW_CUDA || device->sm != 90)
         return "needs compute capability 9.0";
+#ifdef GW_WITHOUT_HOPPER
+    return "is not in this build"; /* said here too, so that models fold no norms for it */
+#endif
     if (gemm->w_layout != GW_WEIGHT_ROWS)
         return "needs weights in rows";
     if (gemm->m > 4000000 || gemm->n > 4000000 || gemm->k > 4000000)

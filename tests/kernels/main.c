@@ -205,6 +205,9 @@ static void report_row(gw_harness *harness, const device_list *found, const gw_o
     printf("%-12s %-12s ", op->name, kernel->name);
     if (tally.passed || tally.failed) {
         printf("%d right, %d wrong\n", tally.passed, tally.failed);
+    } else if (has_device && !kernel->run) {
+        puts("skipped: it is not in this build");
+        harness->skipped++;
     } else if (!has_device || harness->options.only_case >= 0) {
         puts(has_device ? "skipped: it declines this case" : "skipped: its device is absent");
         harness->skipped++;

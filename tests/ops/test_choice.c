@@ -1,5 +1,6 @@
 /* Kernel choice on devices that are only described. */
 #include "cpu/kernels.h"
+#include "problem/mma_gemm_shapes.h"
 #include "problems.h"
 
 #define H100 described_gpu(90, 132, 232448)
@@ -46,7 +47,7 @@ static void hopper_gemm(void **state)
     assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 1000, 8192, GW_F16)), "sm90_split");
     assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(4096, 3072, 768, GW_BF16)), "sm90_dense");
     assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(512, 768, 768, GW_F32)), "sm90_tf32x3");
-    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 1, 384, GW_F32)), "cuda_simt");
+    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 1, 384, GW_F32)), "mma_split");
     assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 768, 769, GW_F16)), "cuda_simt");
 
     gw_problem unaligned = gemm_of(8, 768, 768, GW_F16);
@@ -75,7 +76,6 @@ static void other_gpus(void **state)
     (void)state;
     const gw_device gpus[] = {T4, A100, RTX_5090};
     for (size_t i = 0; i < GW_COUNT(gpus); i++) {
-        assert_string_equal(chosen(&gw_gemm_op, gpus[i], gemm_of(512, 768, 768, GW_F16)), "cuda_simt");
         assert_string_equal(chosen(&gw_attention_op, gpus[i], attention_of(64, GW_F16)), "cuda_simt");
         assert_string_equal(chosen(&gw_attention_op, gpus[i], attention_of(64, GW_F32)),
                             gpus[i].sm >= 80 ? "mma_tf32x3" : "cuda_simt");
@@ -85,6 +85,50 @@ static void other_gpus(void **state)
         assert_string_equal(chosen(&gw_elementwise_op, gpus[i], elementwise_of(GW_F16)), "cuda");
     }
     assert_contains(chosen(&gw_norm_op, described_gpu(70, 80, 98304), norm_of(GW_F16)), "7.5 or later");
+}
+
+static gw_problem with_e4m3(gw_problem problem, bool x_too)
+{
+    problem.gemm.w.dtype = GW_E4M3;
+    if (x_too)
+        problem.gemm.x.dtype = GW_E4M3;
+    return problem;
+}
+
+static void dense_e4m3_gemm(void **state)
+{
+    (void)state;
+    const gw_device hopper = H100;
+    const gw_op op = fully_built(&gw_gemm_op);
+    for (int x_too = 0; x_too < 2; x_too++) {
+        const gw_problem problem = with_e4m3(gemm_of(4096, 50257, 768, GW_BF16), x_too);
+        gw_choice choice;
+        assert_int_equal(gw_op_choose(&op, &hopper, &problem, &choice, NULL), GW_OK);
+        assert_string_equal(choice.kernel->name, "sm90_dense");
+        assert_int_equal(choice.workspace_bytes, x_too ? 0 : 50257 * 768 * 2);
+    }
+}
+
+static void gemms_from_turing_on(void **state)
+{
+    (void)state;
+    const gw_device gpus[] = {
+        T4,      A100, described_gpu(86, 82, 101376), described_gpu(89, 128, 101376), described_gpu(100, 148, 232448),
+        RTX_5090};
+    for (size_t i = 0; i < GW_COUNT(gpus); i++) {
+        const gw_problem many = gemm_of(4096, 768, 768, GW_F16), few = gemm_of(1, 768, 768, GW_F16);
+        assert_string_equal(chosen(&gw_gemm_op, gpus[i], many), "mma_dense");
+        assert_string_equal(chosen(&gw_gemm_op, gpus[i], with_e4m3(many, true)), "mma_dense");
+        assert_string_equal(chosen(&gw_gemm_op, gpus[i], few), "mma_split");
+        assert_string_equal(chosen(&gw_gemm_op, gpus[i], with_e4m3(few, false)), "mma_split");
+        const char *from_ampere = gpus[i].sm >= 80 ? "mma_dense" : "cuda_simt";
+        assert_string_equal(chosen(&gw_gemm_op, gpus[i], gemm_of(4096, 768, 768, GW_BF16)), from_ampere);
+        assert_string_equal(chosen(&gw_gemm_op, gpus[i], gemm_of(4096, 768, 768, GW_F32)), from_ampere);
+
+        gw_candidate candidates[GW_MAX_TACTICS];
+        for (int j = gw_op_find(&gw_gemm_op, "mma_dense")->tactics(&gpus[i], &many, candidates); j-- > 0;)
+            assert_in_range(gw_mma_gemm_shared_bytes(&many.gemm, candidates[j].tactic), 1, gpus[i].max_shared_bytes);
+    }
 }
 
 static void cpu_levels(void **state)
@@ -198,6 +242,8 @@ int main(void)
         cmocka_unit_test(hopper_gemm),
         cmocka_unit_test(hopper_attention),
         cmocka_unit_test(other_gpus),
+        cmocka_unit_test(dense_e4m3_gemm),
+        cmocka_unit_test(gemms_from_turing_on),
         cmocka_unit_test(cpu_levels),
         cmocka_unit_test(a_refusal_gives_every_reason),
         cmocka_unit_test(a_build_without_cuda_says_so),
