@@ -15,7 +15,7 @@ import godwit
 import tiny_models as tiny
 from tiny_models import FAMILIES, LONG_TEXT, MAX_TOKENS, TEXTS, WIDTH, edit_json, worst_error
 
-#Both sides compute in FP32, and the values are near 1.
+# Both sides compute in FP32, and the values are near 1.
 TOLERANCE = 1e-4
 POOLINGS = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 PAIRS = [("Where does it go?", text) for text in TEXTS]
@@ -105,7 +105,7 @@ def test_automatic_type(tmp_path, device, family, stored, on_gpu):
     reference, tokenizer = tiny.save(tmp_path, family, CLASSIFIER, dtype=stored)
     model = godwit.load(tmp_path, device=device)
     assert model.dtype == ("fp32" if device == "cpu" else on_gpu)
-#Sixteen roundings of a value near 1.
+    # Sixteen roundings of a value near 1.
     tolerance = {"fp32": TOLERANCE, "fp16": 16 * 2**-11, "bf16": 16 * 2**-8}[model.dtype]
     assert worst_error(model.classify(PAIRS), tiny.logits(reference, tokenizer, PAIRS)) <= tolerance
 
@@ -220,9 +220,7 @@ def test_prompts(tmp_path, bert, load):
 @pytest.mark.parametrize("subfolder", ["", "0_Transformer"])
 @pytest.mark.parametrize("flags", [["mean_tokens"], ["lasttoken", "cls_token", "mean_sqrt_len_tokens"], []], ids=str)
 def test_old_layout(tmp_path, bert, load, subfolder, flags):
-    pooling = {"pooling_mode_max_tokens": False} |
-{f"pooling_mode_{flag}": True for flag in flags
-}
+    pooling = {"pooling_mode_max_tokens": False} | {f"pooling_mode_{flag}": True for flag in flags}
     save_old_recipe(tmp_path, bert, pooling, subfolder, max_seq_length=60)
     model = load(tmp_path)
     assert model.max_embed_tokens == 60
@@ -265,7 +263,7 @@ def test_cross_encoder_made_of_modules(tmp_path, bert, load):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_many_batches_keep_their_order(bert, device, threads):
-#The long texts have enough bytes for the tokenizer 's threads, and the empty ones fill a batch' s sequences.
+    # The long texts have enough bytes for the tokenizer's threads, and the empty ones fill a batch's sequences.
     distinct = [*TEXTS, LONG_TEXT * 4]
     picks = [*np.random.default_rng(0).integers(0, len(distinct), 900), *[1] * 2100, 0]
     model = godwit.load(bert, device=device, dtype="fp32", threads=threads)
