@@ -19,6 +19,7 @@
 #ifndef GODWIT_GODWIT_H
 #define GODWIT_GODWIT_H
 
+#include <godwit/attention.h>
 #include <godwit/context.h>
 #include <godwit/decoder.h>
 #include <godwit/device.h>

@@ -4,6 +4,7 @@ with godwit.load("sentence-transformers/all-MiniLM-L6-v2") as model:
     vectors = model.embed(["A godwit flies south.", "It does not land on the way."])
 """
 
+from ._attention import AttentionKernel, alibi_slopes, attention, merge_attention, select_attention, t5_relative_bias
 from ._audio import read_audio
 from ._devices import Device, devices
 from ._errors import (
@@ -29,6 +30,7 @@ from ._transcript import Segment, Transcript, Word
 __version__ = "0.1.0"
 
 __all__ = [
+    "AttentionKernel",
     "CancelledError",
     "Device",
     "DeviceError",
@@ -49,11 +51,16 @@ __all__ = [
     "TruncationWarning",
     "UnsupportedError",
     "Word",
+    "alibi_slopes",
+    "attention",
     "devices",
     "explain_gemm",
     "gemm",
     "load",
+    "merge_attention",
     "quantize",
     "read_audio",
+    "select_attention",
+    "t5_relative_bias",
     "tune_gemm",
 ]

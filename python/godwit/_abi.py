@@ -53,6 +53,80 @@ class ContextDesc(Structure):
     )
 
 
+class View(Structure):
+    _fields_ = (("data", c_void_p), ("shape", c_int64 * 4), ("strides", c_int64 * 4))
+
+
+class IndexTable(Structure):
+    _fields_ = (("data", c_void_p), ("rows", c_int64), ("columns", c_int64), ("stride", c_int64))
+
+
+class AttentionDesc(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        *((name, View) for name in ("q", "k", "v", "out")),
+        ("dtype", c_int),
+        ("bias_dtype", c_int),
+        ("sequences", c_int64),
+        *((name, c_void_p) for name in ("q_offsets", "kv_offsets", "q_lengths", "kv_lengths")),
+        ("page_table", IndexTable),
+        ("beam_table", IndexTable),
+        ("beams", c_int64),
+        ("scale", c_float),
+        ("softcap", c_float),
+        ("bias", View),
+        ("mask", View),
+        ("relative_bias", c_void_p),
+        ("relative_reach", c_int64),
+        ("alibi_slopes", c_void_p),
+        ("alibi_stride", c_int64),
+        ("sinks", c_void_p),
+        ("causal", c_int32),
+        ("corner", c_int),
+        ("shift", c_int64),
+        ("shifts", c_void_p),
+        ("window_left", c_int64),
+        ("window_right", c_int64),
+        ("lse", View),
+        ("padded_lse", c_int64),
+        ("max_logits", c_void_p),
+        ("kernel", c_char_p),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+        ("stream", c_void_p),
+    )
+
+
+class KernelRow(Structure):
+    _fields_ = (("name", c_char_p), ("declines", c_char_p))
+
+
+class AttentionChoice(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("kernel", c_char * 32),
+        ("tactic", c_char * 128),
+        ("workspace_bytes", c_size_t),
+        ("row_count", c_int64),
+        ("rows", KernelRow * 32),
+    )
+
+
+class AttentionMergeDesc(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("part_count", c_int64),
+        ("part_outs", POINTER(View)),
+        ("part_lses", POINTER(View)),
+        ("part_dtypes", POINTER(c_int)),
+        ("out", View),
+        ("lse", View),
+        ("stream", c_void_p),
+        ("dtype", c_int),
+        ("reserved", c_int32),
+    )
+
+
 class GemmDesc(Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -409,6 +483,14 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "gw_context_create": (c_int, POINTER(ContextDesc), _OUT, _REASON),
     "gw_context_destroy": (None, c_void_p),
     "gw_context_save_tactics": (c_int, c_void_p, c_char_p, _REASON),
+    "gw_attention_desc_init": (None, POINTER(AttentionDesc), c_size_t),
+    "gw_attention": (c_int, c_void_p, POINTER(AttentionDesc), _REASON),
+    "gw_attention_select": (c_int, c_void_p, POINTER(AttentionDesc), POINTER(AttentionChoice), _REASON),
+    "gw_attention_select_for": (c_int, POINTER(DeviceInfo), POINTER(AttentionDesc), POINTER(AttentionChoice), _REASON),
+    "gw_attention_merge_desc_init": (None, POINTER(AttentionMergeDesc), c_size_t),
+    "gw_attention_merge": (c_int, c_void_p, POINTER(AttentionMergeDesc), _REASON),
+    "gw_alibi_slopes": (None, c_int32, c_void_p),
+    "gw_t5_buckets": (c_int, c_int32, c_int32, c_int32, c_void_p, _REASON),
     "gw_gemm_plan_create": (c_int, c_void_p, POINTER(GemmDesc), _OUT, _REASON),
     "gw_gemm_plan_destroy": (None, c_void_p),
     "gw_gemm_plan_workspace": (c_size_t, c_void_p),

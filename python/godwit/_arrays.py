@@ -74,6 +74,9 @@ class Place(ABC):
         """Any may be None."""
         return False
 
+    def from_numpy(self, array: Array) -> Array:
+        return array
+
     @abstractmethod
     def address(self, array: Array) -> int: ...
 
@@ -171,6 +174,9 @@ class _Torch(Place):
         if dtype and _torch_name(array.dtype) != dtype:
             array = array.to(getattr(self._torch, dtype))
         return array.contiguous()
+
+    def from_numpy(self, array: Array) -> Array:
+        return self._torch.tensor(array, device=self._device)
 
     def empty(self, shape: Sequence[int], dtype: str) -> Array:
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device)

@@ -1,5 +1,6 @@
 /* Finds a device by its name. */
 #include "base/device_gpu.h"
+#include "base/gpu_kinds.h"
 
 #include <godwit/device.h>
 
@@ -92,7 +93,8 @@ static gw_status find_gpu(long index, gw_device *out, gw_error *err)
         return GW_FAIL(err, GW_UNSUPPORTED, "no usable GPU: %s", census->why_none.reason);
     if (index >= census->count)
         return GW_FAIL(err, GW_UNSUPPORTED, "there is no GPU cuda:%ld: the last is cuda:%d", index, census->count - 1);
-    return gw_gpu_describe((int)index, out, err);
+    GW_TRY(gw_gpu_describe((int)index, out, err));
+    return gw_lower_gpu(out, err);
 }
 
 /* If none is usable, the reason is the first one's. */
@@ -100,7 +102,7 @@ static gw_status find_first_gpu(gw_device *out, gw_error *err)
 {
     for (int index = 0; index < gw_gpu_take_census()->count; index++)
         if (gw_gpu_describe(index, out, NULL) == GW_OK)
-            return GW_OK;
+            return gw_lower_gpu(out, err);
     return find_gpu(0, out, err);
 }
 

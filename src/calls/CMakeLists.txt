@@ -1,3 +1,4 @@
 godwit_layer(calls
   SOURCES context.c gemm.c gemm_plan.c gemm_stored.c quantize.c tactic_file.c tactic_json.c
+          attention.c attention_desc.c attention_merge.c position_bias.c views.c
   USES godwit_ops godwit_formats)

@@ -53,3 +53,11 @@ void gw_clear_padding(const gw_attention_problem *p)
         for (int32_t row = gw_extent_of(&p->queries, sequence).length; row < p->padded_lse_rows; row++)
             clear_lse(p, sequence, row);
 }
+
+void gw_start_statistics_cpu(const gw_attention_problem *p)
+{
+    for (int32_t head = 0; p->max_logits && head < p->heads; head++)
+        p->max_logits[head] = -INFINITY;
+    for (int64_t row = 0; row < p->sequences * p->padded_lse_rows; row++)
+        clear_lse(p, row / p->padded_lse_rows, (int32_t)(row % p->padded_lse_rows));
+}

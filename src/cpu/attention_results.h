@@ -21,3 +21,6 @@ void gw_store_query(const gw_attention_problem *p, const gw_sequence *sequence, 
 /* Both do nothing unless the problem asks. Threads may raise one head at once. */
 void gw_raise_max_logit(const gw_attention_problem *p, int32_t head, float score);
 void gw_clear_padding(const gw_attention_problem *p);
+
+/* Fills max_logits and a padded lse, where the problem has them, with -inf. */
+void gw_start_statistics_cpu(const gw_attention_problem *p);

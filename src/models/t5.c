@@ -3,6 +3,7 @@
  * T5's residual stream passes fp16's range, so it is carried at a fraction of its size. Only RMS norms read it, and
  * with their epsilon scaled to match they give the same result. The fraction is a power of two, which rounds nothing.
  */
+#include "calls/position_bias.h"
 #include "models/family.h"
 
 #include <math.h>
@@ -51,19 +52,6 @@ static gw_value transform(gw_graph *g, const gw_architecture *model, const block
     return gw_add(g, x, gw_linear(g, h, &w->mix.down));
 }
 
-/* Near keys have a bucket each, and far ones share buckets that widen logarithmically. In FP32, as the model was
- * trained: some distances fall on a boundary. */
-static int32_t bucket_of(const gw_architecture *model, bool causal, int32_t key_less_query)
-{
-    const int32_t buckets = causal ? model->t5.buckets : model->t5.buckets / 2, exact = buckets / 2;
-    const int32_t first = !causal && key_less_query > 0 ? buckets : 0;
-    const int32_t distance = (int32_t)gw_max(-key_less_query, causal ? 0 : key_less_query);
-    if (distance < exact)
-        return first + distance;
-    float share = logf((float)distance / (float)exact) / (float)log((double)model->t5.max_distance / exact);
-    return first + (int32_t)gw_min(buckets - 1, exact + (int32_t)(share * (float)(buckets - exact)));
-}
-
 /* From `table`, [buckets, heads], to each head's bias at each distance. */
 static gw_tensor relative_bias(gw_graph *g, const gw_architecture *model, const gw_tensor *table, bool causal)
 {
@@ -72,7 +60,7 @@ static gw_tensor relative_bias(gw_graph *g, const gw_architecture *model, const 
     float *next = gw_graph_tensor(g, model->heads, 2 * (int64_t)reach + 1, &bias);
     for (int32_t head = 0; next && head < model->heads; head++)
         for (int32_t distance = -reach; distance <= reach; distance++)
-            *next++ = gw_tensor_value(table, bucket_of(model, causal, distance), head);
+            *next++ = gw_tensor_value(table, gw_t5_bucket(model->t5.buckets, reach, !causal, distance), head);
     return bias;
 }
 

@@ -1,3 +1,6 @@
+#include "ops/attention.h"
+
+#include "cpu/attention_results.h"
 #include "cpu/kernels.h"
 #include "cuda/kernels.h"
 #include "ops/attention_checks.h"
@@ -6,6 +9,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static void describe_side(const gw_side *side, const char *rows, char *text, size_t size)
 {
@@ -116,3 +120,25 @@ static const gw_kernel kernels[] = {
 };
 
 const gw_op gw_attention_op = {"attention", gw_attention_validate, describe, kernels};
+
+gw_status gw_attention_choose(const gw_op *op, const gw_device *device, const gw_problem *problem, const char *name,
+                              gw_choice *out, gw_error *err)
+{
+    static const char variable[] = "GODWIT_ATTENTION_KERNEL";
+    const char *forced = name ? NULL : getenv(variable);
+    if (!forced || !*forced)
+        return gw_op_choose_named(op, device, problem, name, out, err);
+    const gw_status status = gw_op_choose_named(op, device, problem, forced, out, err);
+    if (status != GW_OK)
+        gw_error_prefix(err, "with %s set", variable);
+    return status;
+}
+
+gw_status gw_attention_start_statistics(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    gw_kernel_fn *on_gpu = GW_IF_CUDA(gw_start_statistics_cuda);
+    if (on_gpu && stream->device->kind == GW_CUDA)
+        return on_gpu(stream, call, err);
+    gw_start_statistics_cpu(&call->problem.attention);
+    return GW_OK;
+}

@@ -1,6 +1,7 @@
 #include "ops/tactics.h"
 
 #include "base/memory.h"
+#include "ops/attention.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -171,6 +172,8 @@ gw_status gw_environment_ratios(gw_ratios *out, gw_error *err)
 gw_status gw_choose_preferred(const gw_preferences *preferences, const gw_op *op, const gw_device *device,
                               gw_problem *problem, gw_choice *out, gw_error *err)
 {
+    if (op == &gw_attention_op)
+        return gw_attention_choose(op, device, problem, NULL, out, err);
     if (op != &gw_gemm_op)
         return gw_op_choose(op, device, problem, out, err);
     problem->gemm.overlap_ratio = preferences->overlap_ratio;

@@ -1,9 +1,9 @@
-/* Merges attention's partial results by their LSE, and starts its maximum logits.
+/* Merges attention's partial results by their LSE, and starts its statistics at -inf.
  *
  * Work    A few lanes of one warp take one head of one row, eight channels each at a time. */
 #include "problem/merge.h"
 
-#include "cuda/launch.cuh"
+#include "cuda/attention_results.cuh"
 #include "cuda/simt/elements.cuh"
 
 namespace
@@ -49,17 +49,14 @@ __global__ void __launch_bounds__(THREADS) merge(const __grid_constant__ merge_a
     }
 }
 
-struct logits_arguments {
-    float *logits;
-    int heads;
-};
-
-__global__ void __launch_bounds__(THREADS) start_max_logits(const logits_arguments a)
+__global__ void __launch_bounds__(THREADS) start_statistics(const __grid_constant__ gw_attention_problem p)
 {
     admit_next_kernel();
     wait_for_previous_kernel();
-    for (int64_t head = threadIdx.x; head < a.heads; head += THREADS)
-        a.logits[head] = -INFINITY;
+    for (int head = static_cast<int>(threadIdx.x); p.max_logits && head < p.heads; head += THREADS)
+        p.max_logits[head] = -INFINITY;
+    for (int64_t row = threadIdx.x; row < p.sequences * p.padded_lse_rows; row += THREADS)
+        clear_lse(p, row / p.padded_lse_rows, static_cast<int>(row % p.padded_lse_rows));
 }
 
 } // namespace
@@ -73,8 +70,7 @@ gw_status gw_merge_cuda(const gw_stream *stream, const gw_call *call, gw_error *
     return launch(stream, merge, {dim3(gw_min(blocks, INT32_MAX)), THREADS, 0, 0}, a, err);
 }
 
-gw_status gw_start_max_logits_cuda(const gw_stream *stream, const gw_call *call, gw_error *err)
+gw_status gw_start_statistics_cuda(const gw_stream *stream, const gw_call *call, gw_error *err)
 {
-    const gw_attention_problem &problem = call->problem.attention;
-    return launch(stream, start_max_logits, {dim3(1), THREADS, 0, 0}, {problem.max_logits, problem.heads}, err);
+    return launch(stream, start_statistics, {dim3(1), THREADS, 0, 0}, call->problem.attention, err);
 }
