@@ -67,6 +67,8 @@ bench: all
 		$(PYTHON) bench/bert.py --output $(BUILD)/bench && \
 		$(PYTHON) bench/plot.py $(BUILD)/bench/bert.json $(BUILD)/bench/bert.svg && \
 		$(PYTHON) bench/generate.py && \
+		$(PYTHON) bench/attention.py --output $(BUILD)/bench/attention.json && \
+		$(PYTHON) bench/plot_attention.py $(BUILD)/bench/attention.json $(BUILD)/bench/attention.svg && \
 		$(PYTHON) bench/gemm.py; \
 	else echo "There is no GPU, so its benchmarks are left out."; fi
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from chain import Chain, start_device
 from engine import godwit
 from report import table
 
@@ -59,35 +60,6 @@ class Result:
         return min(self.microseconds[peer] for peer in PEERS if peer in self.microseconds) / self.microseconds[name]
 
 
-class Chain:
-    """Calls in a row, captured where there is a GPU."""
-
-    def __init__(self, product: Product, weights: Sequence[Any]) -> None:
-        self._product, self._weights = product, weights
-        self._graph = torch.cuda.CUDAGraph() if weights[0].is_cuda else None
-        if self._graph:
-            self._graph.capture_begin()
-            self._call_all()
-            self._graph.capture_end()
-
-    def _call_all(self) -> None:
-        for copy in self._weights:
-            self._product(copy)
-
-    def time(self, replays: int) -> list[float]:
-        """Microseconds a call, for each replay after one that is not timed."""
-        if not self._graph:
-            start = time.perf_counter()
-            self._call_all()
-            return [1e6 * (time.perf_counter() - start) / len(self._weights)]
-        events = [torch.cuda.Event(enable_timing=True) for _ in range(replays + 1)]
-        for event in events:
-            self._graph.replay()
-            event.record()
-        events[-1].synchronize()
-        return [1e3 * events[i].elapsed_time(events[i + 1]) / len(self._weights) for i in range(replays)]
-
-
 class Contest:
     def __init__(self, group: str, shape: tuple[int, int, int], device: str) -> None:
         m, n, k = shape
@@ -120,7 +92,7 @@ class Contest:
         error = ((self._y[self._rows] - self._expected).norm() / self._expected.norm()).item()
         if not (error < (1e-2 if "fast" in name + self._group else 1e-3) and self._y.isfinite().all()):
             sys.exit(f"gemm.py: {name} is wrong at {self.result.shape} in {self._group}: its error is {error:.1e}")
-        self._chains[name] = Chain(product, self._weights)
+        self._chains[name] = Chain(product, self._weights, self._y.is_cuda)
 
     def _enter_peers(self) -> None:
         x, y, options = self._x, self._y, self._options
@@ -207,10 +179,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     os.environ["GODWIT_TACTICS"] = ""  # untuned means untuned
     torch.manual_seed(0)
-    if options.device != "cpu":
-        torch.cuda.set_device(torch.device(options.device).index or 0)
-        torch.cuda.set_stream(torch.cuda.Stream())  # the default one cannot be captured
-        print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, CUDA {torch.version.cuda}.")
+    print(f"{start_device(options.device)}.")
     print("A ratio is the peer's time over Godwit's. In FP8 the peer is the faster of its two accumulation modes.")
     seconds = None if options.no_tuning else options.seconds
     for group in options.groups:

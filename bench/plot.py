@@ -45,10 +45,14 @@ def draw(results: dict[str, Any]) -> Figure:
     return figure
 
 
+def save(figure: Figure, picture: Path) -> None:
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "godwit"})  # small, and the same every time
+    figure.savefig(picture, dpi=120, metadata={"Date": None})
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="the JSON file of bert.py")
     parser.add_argument("picture", type=Path, help="an .svg or .png file to write")
     options = parser.parse_args()
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "godwit"})  # small, and the same every time
-    draw(json.loads(options.results.read_text())).savefig(options.picture, dpi=120, metadata={"Date": None})
+    save(draw(json.loads(options.results.read_text())), options.picture)

@@ -55,3 +55,10 @@ def test_generate(device):
 def test_fp8(device):
     table = run("fp8.py", "--device", device, "--models", "t5-small", "--rounds", "1")
     assert table.count("A step with") == 2
+
+
+def test_attention(device, tmp_path):
+    options = ["--device", device, "--shapes", "2x2x40x40x64+causal", "--output", tmp_path / "attention.json"]
+    assert "| 2x2x40x40x64 fp16, causal |" in run("attention.py", *options)
+    results = json.loads((tmp_path / "attention.json").read_text())
+    assert {"Godwit", "FlashAttention-2"} <= results["groups"]["shapes"][0]["us"].keys()

@@ -47,7 +47,8 @@ static float attend_query(const site *at, float *scratch)
 
     gw_widen(query, gw_element_at(p->q.data, p->dtype, gw_query_index(&p->q, at->sequence, at->query, at->head)),
              p->dtype, (size_t)p->head_size);
-    float highest = -INFINITY, total = 0;
+    float highest = -INFINITY;
+    double total = 0;
     for (int32_t key = keys.first; key < keys.end; key++) {
         scores[key] = score_of(at, key, query, spare);
         highest = fmaxf(highest, scores[key]);
@@ -61,7 +62,7 @@ static float attend_query(const site *at, float *scratch)
         gw_row_add(result, weight, spare, p->value_size);
         total += weight;
     }
-    gw_store_query(p, at->sequence, at->query, at->head, (gw_weighted_sum){result, highest, total});
+    gw_store_query(p, at->sequence, at->query, at->head, (gw_weighted_sum){result, highest, (float)total});
     return highest;
 }
 

@@ -182,6 +182,7 @@ static void adjust_scores(const head_work *work, int64_t tile, int32_t keys)
 /* For one vector of a tile: turns scores into weights, and brings earlier blocks' sums to the new highest score. */
 static void update_softmax(const head_work *work, int64_t tile, int64_t column, int64_t keys)
 {
+    enum { KEYS_A_RUN = 16 };
     const int64_t size = work->attention->value_size;
     float *scores = work->scratch + work->at.scores + column;
     float *highest = work->scratch + work->at.highest + tile + column;
@@ -192,10 +193,15 @@ static void update_softmax(const head_work *work, int64_t tile, int64_t column, 
     vec before = first ? vec_splat(-FLT_MAX) : vec_load(highest), now = before, sum = vec_splat(0);
     for (int64_t key = 0; key < keys; key++)
         now = vec_max(now, vec_load(scores + key * TILE_COLUMNS));
-    for (int64_t key = 0; key < keys; key++) {
-        vec weight = vec_exp(vec_load(scores + key * TILE_COLUMNS) - now);
-        vec_store(scores + key * TILE_COLUMNS, weight);
-        sum += weight;
+    /* In short runs, for small weights that are added one by one to a large sum each lose a rounding. */
+    for (int64_t key = 0; key < keys;) {
+        vec run = vec_splat(0);
+        for (const int64_t end = gw_min(key + KEYS_A_RUN, keys); key < end; key++) {
+            vec weight = vec_exp(vec_load(scores + key * TILE_COLUMNS) - now);
+            vec_store(scores + key * TILE_COLUMNS, weight);
+            run += weight;
+        }
+        sum += run;
     }
     if (!first) {
         vec shrink = vec_exp(before - now);
@@ -208,18 +214,21 @@ static void update_softmax(const head_work *work, int64_t tile, int64_t column, 
     vec_store(total, sum);
 }
 
+/* A block goes in two halves, since one long chain of additions would round more than an unfused product does. */
 static void add_values(const head_work *work, int64_t tile, int64_t keys)
 {
     const int64_t size = work->attention->value_size;
-    tile_product product = {.depth = keys,
-                            .a_stride = work->at.value_stride,
-                            .b = work->scratch + work->at.scores,
-                            .accumulate = work->started[tile / TILE_COLUMNS]};
-    for (int64_t channel = 0; channel < size; channel += TILE_ROWS) {
-        product.rows = gw_min(TILE_ROWS, size - channel);
-        product.a = work->scratch + work->at.values + channel;
-        product.c = work->scratch + work->at.results + tile * size + channel * TILE_COLUMNS;
-        multiply_transposed(&product);
+    for (int64_t key = 0; key < keys; key += GW_KEY_BLOCK / 2) {
+        tile_product product = {.depth = gw_min(GW_KEY_BLOCK / 2, keys - key),
+                                .a_stride = work->at.value_stride,
+                                .b = work->scratch + work->at.scores + key * TILE_COLUMNS,
+                                .accumulate = key > 0 || work->started[tile / TILE_COLUMNS]};
+        for (int64_t channel = 0; channel < size; channel += TILE_ROWS) {
+            product.rows = gw_min(TILE_ROWS, size - channel);
+            product.a = work->scratch + work->at.values + key * work->at.value_stride + channel;
+            product.c = work->scratch + work->at.results + tile * size + channel * TILE_COLUMNS;
+            multiply_transposed(&product);
+        }
     }
 }
 
