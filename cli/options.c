@@ -216,10 +216,10 @@ static gw_status parse_flag(options *opts, char ***cursor, bool seen[MOST_FLAGS]
     if (seen[f - flags] && f->kind != SWITCH && f->kind != STRINGS && f->kind != NUMBERS)
         return GW_FAIL(err, GW_INVALID, "%s is given twice", f->name);
     seen[f - flags] = true;
-    const char *equals = strchr(**cursor, '=');
+    const char *equals = strchr(**cursor, '='), *next = (*cursor)[1];
     if (f->kind == SWITCH)
         return equals ? GW_FAIL(err, GW_INVALID, "%s takes no value", f->name) : store(opts, f, "", err);
-    if (f->kind == BOOLEAN && !equals && !is_truth((*cursor)[1]))
+    if (f->kind == BOOLEAN && !equals && !is_truth(next))
         return store(opts, f, "true", err);
     const char *value = equals ? equals + 1 : *++*cursor;
     return value ? store(opts, f, value, err) : GW_FAIL(err, GW_INVALID, "%s needs a value: %s", f->name, f->value);
@@ -253,7 +253,7 @@ gw_status options_parse(options *opts, int argc, char **argv, gw_error *err)
     bool seen[MOST_FLAGS] = {0};
     transcription_flags_init(&opts->transcription);
     GW_TRY(gw_generation_options_create(&opts->generation, err));
-    for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
+    for (char **cursor = argv + 1; cursor < argv + argc && *cursor; cursor++) {
         if (flags_ended || (*cursor)[0] != '-' || (*cursor)[1] == '\0')
             GW_TRY(parse_operand(opts, *cursor, err));
         else if (strcmp(*cursor, "--") == 0)

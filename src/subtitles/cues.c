@@ -54,6 +54,7 @@ typedef struct cue {
 static void write_cue(gw_subtitles *s, const dialect *d, const cue *c)
 {
     gw_bytes *out = &s->out;
+    const gw_span text = {s->lines.text.data, s->lines.text.size};
     const int64_t start = gw_max(c->start, s->last_end);
     s->last_end = gw_max(c->end, start + 1);
     if (d->numbered) {
@@ -69,7 +70,7 @@ static void write_cue(gw_subtitles *s, const dialect *d, const cue *c)
             const bool underlined = at >= c->underlined.begin && at < c->underlined.end;
             if (underlined && (at == line->begin || at == c->underlined.begin))
                 gw_add_text(out, "<u>");
-            d->add_byte(out, gw_bytes_span(&s->lines.text), at);
+            d->add_byte(out, text, at);
             if (underlined && (at + 1 == line->end || at + 1 == c->underlined.end))
                 gw_add_text(out, "</u>");
         }

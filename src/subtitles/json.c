@@ -11,8 +11,9 @@ static void add_escaped(gw_subtitles *s, gw_bytes *out, gw_span raw)
     gw_bytes_clear(mended);
     gw_bytes_add_mended(mended, raw);
     out->failed |= mended->failed;
-    for (size_t at = 0; at < mended->size;) {
-        const int32_t c = gw_next_char(gw_bytes_span(mended), &at);
+    const gw_span valid = gw_bytes_span(mended);
+    for (size_t at = 0; at < valid.size;) {
+        const int32_t c = gw_next_char(valid, &at);
         if (c < 0x20 || (c >= 0x7F && c < 0xA0) || c == 0x2028 || c == 0x2029) {
             char escape[16];
             (void)snprintf(escape, sizeof escape, "\\u%04x", (unsigned)c);

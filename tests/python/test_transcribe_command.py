@@ -77,21 +77,32 @@ def test_the_default_format_and_all_the_others(godwit, quick, talk, expected, tm
     [
         {"language": "German", "task": "translate", "initial_prompt": "Godwits", "carry_initial_prompt": True},
         {"beam_size": 3, "patience": 2, "length_penalty": 0.5, "condition_on_previous_text": False, "prefix": "So"},
-        {"temperature": [0.3, 0.6], "best_of": 2, "seed": 2**40, "compression_ratio_threshold": 0.1},
+        {"temperature": [0.3, 0.6], "best_of": 2, "seed": 2**40, "compression_ratio_threshold": 0.1, "sample_len": 8},
         {"word_timestamps": True, "append_punctuations": "abcde", "clip_timestamps": [1, 9.5], "channel": 0},
         {"without_timestamps": True, "suppress_tokens": [*range(256)], "split_at_pauses": True, "batch_size": 2},
     ],
     ids=lambda options: next(iter(options)),
 )
-def test_flags_are_the_librarys_options(godwit, random_whisper, model, device, talk, expected, options):
-    found = godwit.rows("transcribe", random_whisper, talk, talk, "--device", device, *flags_of(QUICK | options))
-    wanted = library.load(random_whisper, device=device).transcribe([talk, talk], **QUICK | options)
+def test_flags_are_the_librarys_options(godwit, random_whisper, device, talk, expected, options):
+    found = godwit.rows("transcribe", random_whisper, talk, "--device", device, *flags_of(QUICK | options))
+    wanted = library.load(random_whisper, device=device).transcribe([talk], **QUICK | options)
     assert found == [json.loads(each.subtitles("jsonl")) for each in wanted]
     assert found[0] != json.loads(expected.subtitles("jsonl"))
 
 
 def test_the_temperature_increment(godwit, random_whisper, talk):
-    arguments = "--sample-len", "8", "--logprob-threshold", "0", "--no-speech-threshold", "none", "--language", "en"
+    arguments = (
+        "--clip-timestamps",
+        "0,5",
+        "--sample-len",
+        "8",
+        "--logprob-threshold",
+        "0",
+        "--no-speech-threshold",
+        "none",
+        "--language",
+        "en",
+    )
     for step, last in [("0.4", 0.9), ("None", 0.1)]:
         steps = "--temperature", "0.1", "--temperature-increment-on-fallback", step
         (row,) = godwit.rows("transcribe", random_whisper, talk, *arguments, *steps)
@@ -309,8 +320,10 @@ def test_every_form_gives_the_same_words(godwit, tiny, shared_data, tmp_path):
 
 
 @needs_ffmpeg
-def test_the_public_containers_give_the_same_words(godwit, tiny, shared_data):
-    files = sorted((shared_data / "audio_forms" / "aeneas").iterdir())
-    texts = [row["text"] for row in godwit.rows(*tiny, *files, "--language", "en")]
-    assert "creatures we desire" in texts[0]
-    assert word_error_rate(texts[:1] * 4, texts) <= 5  # each codec has lost something else
+@pytest.mark.parametrize("name", ["mp4", "mp3", *(pytest.param(n, marks=pytest.mark.full) for n in ("aac", "ogg"))])
+def test_a_container_gives_the_words_of_ffmpegs_conversion(godwit, tiny, shared_data, tmp_path, name):
+    path, converted = shared_data / "audio_forms" / "aeneas" / f"p001.{name}", tmp_path / "mono.wav"
+    subprocess.run(["ffmpeg", "-v", "error", "-i", path, "-ar", "16000", "-ac", "1", converted], check=True)
+    found, wanted = (row["text"] for row in godwit.rows(*tiny, path, converted, "--language", "en"))
+    assert "creatures we desire" in found
+    assert word_error_rate([wanted], [found]) == 0

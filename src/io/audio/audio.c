@@ -57,7 +57,8 @@ static gw_status start(gw_audio *audio, int descriptor, const char *name, gw_err
                        is_address ? "only local files are read: download it first, or pipe it in"
                                   : strerror_r(errno, buffer, sizeof buffer));
     }
-    if (!(audio->name = gw_strdup(name)))
+    audio->name = gw_strdup(name);
+    if (!audio->name)
         return GW_OUT_OF_MEMORY(err);
     GW_TRY(gw_mono_open(&audio->mono, desc->channel, desc->sample_rate, err));
     audio->info = decoder->form;
