@@ -228,7 +228,7 @@ class AttentionCall:
             desc.causal, desc.corner = 1, _corner("causal", causal)
             if align not in (None, causal):
                 raise InvalidError(f"causal is {causal!r}, but align is {align!r}")
-        if isinstance(shift, list | tuple) or getattr(shift, "ndim", 0):
+        if isinstance(shift, list | tuple) or getattr(shift, "ndim", 0) > 0:
             desc.shifts = self._integers("shift", shift, self._sequences)
         elif shift is not None:
             desc.shift = _whole_number("shift", shift)
