@@ -72,12 +72,6 @@ const char *gw_attention_unhonoured(const gw_attention_problem *attention, unsig
     return NULL;
 }
 
-bool gw_heads_are_aligned(gw_heads heads, gw_dtype dtype)
-{
-    const int64_t strides = heads.token_stride | heads.head_stride | heads.batch_stride;
-    return (uintptr_t)heads.data % 16 == 0 && strides % (16 / gw_dtype_size(dtype)) == 0;
-}
-
 bool gw_attention_is_aligned(const gw_attention_problem *attention)
 {
     const gw_dtype dtype = attention->dtype;

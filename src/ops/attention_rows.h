@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/rows.h"
+#include "problem/aligned_heads.h"
 
 /* What a problem may ask for beyond packed self-attention, causal or not, with one head size. */
 typedef enum gw_attention_option {
@@ -36,8 +37,7 @@ unsigned gw_attention_options(const gw_attention_problem *attention);
 /* NULL, or a row's reason for the first option that the problem asks for and `honoured` lacks. */
 const char *gw_attention_unhonoured(const gw_attention_problem *attention, unsigned honoured);
 
-/* Whether every head of every token starts on a multiple of 16 bytes: in one operand, and in q, k, v and out. */
-bool gw_heads_are_aligned(gw_heads heads, gw_dtype dtype);
+/* gw_heads_are_aligned(), of q, k, v and out. */
 bool gw_attention_is_aligned(const gw_attention_problem *attention);
 
 /* What estimates go by: only the device knows the lengths. */

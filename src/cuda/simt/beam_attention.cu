@@ -11,6 +11,7 @@
  * Parts   Where the keys are divided, each block leaves such a summary in the workspace, for a second kernel.
  * Order   Summaries are merged in a fixed order, so every run gives the same bits. */
 #include "cuda/simt/elements.cuh"
+#include "problem/aligned_heads.h"
 
 #include <float.h>
 
@@ -343,8 +344,7 @@ bool takes_vectors(const gw_beam_attention_problem &p)
 {
     const gw_heads read[] = {p.q, p.k, p.v, p.cache.k, p.cache.v, p.cache.new_k, p.cache.new_v};
     for (const gw_heads &heads : read)
-        if (reinterpret_cast<uintptr_t>(heads.data) % 16 != 0 || heads.token_stride % OCTET != 0 ||
-            heads.head_stride % OCTET != 0)
+        if (!gw_heads_are_aligned(heads, p.dtype))
             return false;
     return p.dtype != GW_F32 && p.head_size % OCTET == 0;
 }
