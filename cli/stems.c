@@ -84,10 +84,12 @@ const char **distinct_stems(const string_list *paths, gw_arena *arena)
         }
     } while (separate(all, paths->count));
 
-    size_t renamed = 0, example = 0;
+    size_t renamed = 0, example = SIZE_MAX;
     for (const candidate *c = all; c < all + paths->count; c++)
-        if (c->level > BARE && renamed++ == 0)
-            example = c->input;
+        if (c->level > BARE) {
+            renamed++;
+            example = c->input < example ? c->input : example;
+        }
     if (renamed)
         console_warn("%zu files would share output names, so they get longer ones, such as %s.* for %s", renamed,
                      stems[example], paths->items[example]);
