@@ -6,10 +6,20 @@
 #include <stdio.h>
 #include <strings.h>
 
+/* Python's, which has four separators that Unicode's White_Space lacks. */
+static bool is_space(int32_t c)
+{
+    return gw_is_space(c) || (c >= 0x1C && c <= 0x1F);
+}
+
 gw_span gw_trim_spaces(gw_span text)
 {
-    const size_t start = gw_skip_spaces(text, 0);
-    return gw_slice(text, start, start == text.size ? start : gw_skip_spaces_back(text, text.size));
+    size_t start = 0, end = text.size;
+    for (size_t at = start; start < end && is_space(gw_next_char(text, &at));)
+        start = at;
+    for (size_t at = end; start < end && is_space(gw_previous_char(text, &at));)
+        end = at;
+    return gw_slice(text, start, end);
 }
 
 gw_status gw_speech_encode(const gw_speech_vocabulary *vocabulary, gw_span text, gw_arena *memory, gw_id_list *out,
