@@ -4,6 +4,7 @@ import csv
 import functools
 import hashlib
 import json
+import math
 import re
 import shutil
 from pathlib import Path
@@ -53,31 +54,44 @@ def samples_of(path):
     return mono.astype(np.float32)
 
 
-def write_random_whisper(folder, tokenizer, vocabulary=51865):
-    """Its logits are about as likely to end, to give a timestamp as to go on, for a few tokens in each window."""
-    import torch
-    import transformers
+def tensor_shapes(width, bins, vocabulary):
+    matrices = {"encoder.conv1": (width, bins, 3), "encoder.conv2": (width, width, 3)}
+    norms = ["encoder.layer_norm", "decoder.layer_norm"]
+    for layer in ("encoder.layers.0", "decoder.layers.0", "decoder.layers.1"):
+        matrices |= {f"{layer}.fc1": (4 * width, width), f"{layer}.fc2": (width, 4 * width)}
+        norms.append(f"{layer}.final_layer_norm")
+        for attention in ("self_attn", "encoder_attn")[: 1 + layer.startswith("decoder")]:
+            matrices |= {f"{layer}.{attention}.{part}_proj": (width, width) for part in ("q", "k", "v", "out")}
+            norms.append(f"{layer}.{attention}_layer_norm")
+    layers = matrices | dict.fromkeys(norms, (width,))
+    shapes = {f"{name}.weight": shape for name, shape in layers.items()}
+    shapes |= {f"{name}.bias": shape[:1] for name, shape in layers.items() if not name.endswith("k_proj")}
+    tables = {"encoder.embed_positions": 1500, "decoder.embed_positions": 448, "decoder.embed_tokens": vocabulary}
+    return shapes | {f"{name}.weight": (rows, width) for name, rows in tables.items()}
 
-    torch.manual_seed(0)
-    sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "vocab_size": vocabulary}
-    for stack in ("encoder", "decoder"):
-        sizes |= {f"{stack}_attention_heads": 2 if stack == "decoder" else 1, f"{stack}_ffn_dim": 32}
-    model = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig(**sizes))
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            if weight.ndim == 1:
-                weight.normal_(0 if name.endswith("bias") else 1, 0.1)
-            elif "encoder.embed" not in name:
-                weight.normal_(0, 0.4 if "embed" in name else 2 * weight[0].numel() ** -0.5)
-        embeddings = model.model.decoder.embed_tokens.weight
-        model.model.decoder.layer_norm.weight[0], model.model.decoder.layer_norm.bias[0] = 0, 4
-        embeddings[:, 0] = 0
-        embeddings[END_OF_TEXT - (vocabulary == 51864), 0] = 1.3
-        embeddings[-1501:, 0] = torch.linspace(0.5, -0.9, 1501)
-        embeddings[:256, 0] = 0.8
-    model.generation_config.alignment_heads = [[0, 1], [1, 0], [1, 1]]
-    model.generation_config._from_model_config = False
-    model.save_pretrained(folder)
+
+def write_random_whisper(folder, tokenizer, vocabulary=51865, bins=80):
+    """One dimension of its output is constant, and makes EOT, early timestamps and lone bytes likely enough."""
+    from safetensors.numpy import save_file
+
+    rng = np.random.default_rng(0)
+    weights = {}
+    for name, shape in tensor_shapes(32, bins, vocabulary).items():
+        deviation = 0.1 if len(shape) == 1 else 0.4 if "embed" in name else 2 * math.prod(shape[1:]) ** -0.5
+        weights[name] = rng.normal(name.endswith("norm.weight"), deviation, shape).astype(np.float32)
+    weights["encoder.layers.0.self_attn.q_proj.weight"] /= 16  # or PyTorch crawls through subnormal weights
+    weights["decoder.layer_norm.weight"][0], weights["decoder.layer_norm.bias"][0] = 0, 4
+    favour = weights["decoder.embed_tokens.weight"][:, 0]
+    favour[:], favour[:256], favour[-1501:] = 0, 0.8, np.linspace(0, -0.3, 1501)
+    favour[END_OF_TEXT - (vocabulary == 51864)] = 1.5
+    save_file({f"model.{name}": weight for name, weight in weights.items()}, folder / "model.safetensors")
+
+    config = {"model_type": "whisper", "d_model": 32, "vocab_size": vocabulary, "num_mel_bins": bins}
+    config |= {"max_source_positions": 1500, "max_target_positions": 448}
+    for stack, count in (("encoder", 1), ("decoder", 2)):
+        config |= {f"{stack}_layers": count, f"{stack}_attention_heads": count, f"{stack}_ffn_dim": 128}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "generation_config.json").write_text(json.dumps({"alignment_heads": [[0, 1], [1, 0], [1, 1]]}))
     shutil.copyfile(tokenizer / "tokenizer.json", folder / "tokenizer.json")
     return folder
 

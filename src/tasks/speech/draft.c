@@ -106,8 +106,8 @@ bool gw_draft_drop_hallucinations(gw_draft *draft, double threshold, double last
         const bool quiet_after =
             next_speech - segment->end > threshold || is_unlikely(next) || window_end - segment->end < near_edge;
         if (is_unlikely(segment) && quiet_before && quiet_after) {
-            draft->next_seek =
-                gw_seconds(end) - segment->end < threshold ? end : gw_nearest_frame(fmax(start + 1, segment->start));
+            draft->ends_passage = gw_seconds(end) - segment->end < threshold;
+            draft->next_seek = gw_nearest_frame(fmax(start + 1, segment->start));
             draft->count = (size_t)(segment - draft->segments);
             break;
         }

@@ -17,6 +17,7 @@ typedef struct gw_draft {
     size_t count;
     bool complete; /* it ends in text and one timestamp, which says that no speech follows in the window */
     int64_t next_seek;
+    bool ends_passage; /* the little that follows a hallucination is not worth a window */
 } gw_draft;
 
 /* Cuts between pairs of timestamps. What follows the last pair is left to the next window, unless it is complete. */

@@ -53,7 +53,8 @@ static gw_status keep_segment(gw_passage *passage, const gw_transcriber *transcr
                               gw_draft_segment *draft, gw_arena *memory, gw_error *err)
 {
     gw_span text;
-    GW_TRY(gw_speech_decode(&transcriber->vocabulary, draft->tokens, memory, &text, err));
+    GW_TRY(gw_speech_decode(&transcriber->vocabulary, draft->tokens, transcriber->vocabulary.end_of_text, memory, &text,
+                            err));
     if (draft->start == draft->end || gw_trim_spaces(text).size == 0)
         return GW_OK;
     remember(passage, draft->tokens, (size_t)transcriber->context_limit);
@@ -97,6 +98,8 @@ gw_status gw_passage_accept(gw_passage *passage, const gw_transcriber *transcrib
     /* Whatever the model says, the next window starts later than this one, and leaves no gap. */
     if (draft.next_seek > reading->seek)
         passage->seek = gw_min(draft.next_seek, passage->seek);
+    if (draft.ends_passage)
+        passage->seek = passage->end;
     if (!stands)
         return GW_OK;
 

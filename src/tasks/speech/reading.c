@@ -99,8 +99,9 @@ static gw_status write_prompt(const batch *b, const gw_reading *reading, gw_id_l
 
 static gw_status measure_repetition(const batch *b, gw_reading *reading, gw_error *err)
 {
+    const gw_speech_vocabulary *vocabulary = &b->transcriber->vocabulary;
     gw_span text;
-    GW_TRY(gw_speech_decode(&b->transcriber->vocabulary, reading->tokens, b->memory, &text, err));
+    GW_TRY(gw_speech_decode(vocabulary, reading->tokens, vocabulary->first_timestamp, b->memory, &text, err));
     text = gw_trim_spaces(text);
     uLongf size = compressBound(text.size);
     Bytef *compressed = gw_arena_alloc(b->memory, size, 1);

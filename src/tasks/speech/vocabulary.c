@@ -38,27 +38,21 @@ gw_status gw_speech_encode(const gw_speech_vocabulary *vocabulary, gw_span text,
     return ids ? status : GW_OUT_OF_MEMORY(err);
 }
 
-static gw_status decode(const gw_speech_vocabulary *vocabulary, gw_id_list tokens, gw_arena *memory, gw_span *out,
-                        gw_error *err)
-{
-    char *text;
-    GW_TRY(gw_tokenizer_decode(vocabulary->tokenizer, tokens.ids, tokens.count, 0, &text, &out->size, err));
-    out->data = gw_arena_copy(memory, text, out->size);
-    gw_text_free(text);
-    return out->data ? GW_OK : GW_OUT_OF_MEMORY(err);
-}
-
-gw_status gw_speech_decode(const gw_speech_vocabulary *vocabulary, gw_id_list tokens, gw_arena *memory, gw_span *out,
-                           gw_error *err)
+gw_status gw_speech_decode(const gw_speech_vocabulary *vocabulary, gw_id_list tokens, int32_t limit, gw_arena *memory,
+                           gw_span *out, gw_error *err)
 {
     int32_t *ids = gw_arena_alloc(memory, tokens.count + 1, sizeof *ids);
     if (!ids)
         return GW_OUT_OF_MEMORY(err);
     size_t count = 0;
     for (size_t i = 0; i < tokens.count; i++)
-        if (tokens.ids[i] < vocabulary->end_of_text)
+        if (tokens.ids[i] < limit)
             ids[count++] = tokens.ids[i];
-    return decode(vocabulary, (gw_id_list){ids, count}, memory, out, err);
+    char *text;
+    GW_TRY(gw_tokenizer_decode(vocabulary->tokenizer, ids, count, 0, &text, &out->size, err));
+    out->data = gw_arena_copy(memory, text, out->size);
+    gw_text_free(text);
+    return out->data ? GW_OK : GW_OUT_OF_MEMORY(err);
 }
 
 static gw_status find_markers(const gw_model *model, gw_arena *memory, gw_speech_vocabulary *out, gw_error *err)
@@ -100,7 +94,7 @@ static gw_status read_languages(gw_arena *memory, gw_speech_vocabulary *out, gw_
     for (int32_t i = 0; out->multilingual && i < out->language_count; i++) {
         const int32_t token = out->first_language + i;
         gw_span text;
-        GW_TRY(decode(out, (gw_id_list){&token, 1}, memory, &text, err));
+        GW_TRY(gw_speech_decode(out, (gw_id_list){&token, 1}, INT32_MAX, memory, &text, err));
         const char *code = text.data + strspn(text.data, "<|");
         codes[i] = gw_arena_copy(memory, code, strcspn(code, "|"));
         if (!codes[i])

@@ -22,9 +22,9 @@ gw_status gw_speech_vocabulary_read(const gw_model *model, gw_arena *memory, gw_
 gw_status gw_speech_encode(const gw_speech_vocabulary *vocabulary, gw_span text, gw_arena *memory, gw_id_list *out,
                            gw_error *err);
 
-/* The text tokens' text: valid UTF-8 with a closing NUL. */
-gw_status gw_speech_decode(const gw_speech_vocabulary *vocabulary, gw_id_list tokens, gw_arena *memory, gw_span *out,
-                           gw_error *err);
+/* The text of those tokens that are below `limit`: valid UTF-8 with a closing NUL. */
+gw_status gw_speech_decode(const gw_speech_vocabulary *vocabulary, gw_id_list tokens, int32_t limit, gw_arena *memory,
+                           gw_span *out, gw_error *err);
 
 /* The tokens that would begin a speaker's tag, a note in brackets or music. */
 gw_status gw_non_speech_tokens(const gw_speech_vocabulary *vocabulary, gw_arena *memory, gw_id_list *out,

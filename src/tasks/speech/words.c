@@ -71,8 +71,8 @@ static gw_status next_piece(const alignment *a, size_t first, gw_span rest, word
 {
     for (size_t count = 1; first + count < a->tokens.count; count++) {
         gw_span text;
-        GW_TRY(gw_speech_decode(&a->transcriber->vocabulary, (gw_id_list){a->tokens.ids + first, count}, a->memory,
-                                &text, err));
+        GW_TRY(gw_speech_decode(&a->transcriber->vocabulary, (gw_id_list){a->tokens.ids + first, count}, INT32_MAX,
+                                a->memory, &text, err));
         if (gw_starts_with(rest, text)) {
             *out = (word){.text = {rest.data, text.size}, .tokens = count};
             return GW_OK;
@@ -110,7 +110,7 @@ static gw_status split_words(alignment *a, gw_error *err)
     const gw_speech_vocabulary *vocabulary = &a->transcriber->vocabulary;
     const bool unspaced = is_written_without_spaces(vocabulary->language_codes[a->reading->guess.language]);
     gw_span rest;
-    GW_TRY(gw_speech_decode(vocabulary, a->tokens, a->memory, &rest, err));
+    GW_TRY(gw_speech_decode(vocabulary, a->tokens, INT32_MAX, a->memory, &rest, err));
     a->words = gw_arena_alloc(a->memory, a->tokens.count, sizeof *a->words);
     if (!a->words)
         return GW_OUT_OF_MEMORY(err);
