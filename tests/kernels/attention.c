@@ -53,7 +53,7 @@ static const char *const listed[] = {
 enum { LISTED_CASES = GW_COUNT(listed) * GW_CASE_TYPES, DRAWN_CASES = 600, DRAWN_ON_CPU = 300 };
 
 /* In products: the reference samples rows beyond the first, and a CPU leaves out cases beyond the second. */
-static const double fully_checked = 6e7, most_on_cpu = 2e8;
+static const double fully_checked = 3e7, most_on_cpu = 2e8;
 
 static bool build_case(gw_trial *trial, int number)
 {

@@ -11,7 +11,7 @@
 enum { BATCH, TOKEN, HEAD, AXES };
 
 /* Rows are stretches of a pool of random values, which makes hundreds of megabytes quick to fill. */
-enum { POOL_VALUES = 1 << 16, COLD_BYTES = 250 << 20 };
+enum { POOL_VALUES = 1 << 14, COLD_BYTES = 250 << 20 };
 
 typedef struct builder {
     gw_trial *trial;
@@ -28,7 +28,8 @@ static int32_t below(const builder *b, int64_t limit)
 /* A sum of uniform values is near enough to normal. */
 static float random_normal(const builder *b)
 {
-    return (float)(below(b, 1 << 16) + below(b, 1 << 16) + below(b, 1 << 16)) * 0x1p-15f - 3;
+    const int64_t bits = gw_random_below(b->trial, INT64_C(1) << 60), mask = (1 << 20) - 1;
+    return (float)((bits & mask) + (bits >> 20 & mask) + (bits >> 40)) * 0x1p-19f - 3;
 }
 
 static int32_t *new_integers(const builder *b, int64_t count)
@@ -249,7 +250,7 @@ static void fill_table(const builder *b, const gw_score_table *table, int axes, 
 {
     const int64_t width = axes & GW_KEY_AXIS ? table->keys : 1, heads = axes & GW_HEAD_AXIS ? b->spec->heads : 1;
     const size_t element = (size_t)gw_dtype_size(dtype);
-    const pool values = element > 1 ? make_pool(b, dtype, POOL_VALUES / 4, width, b->spec->holes) : (pool){0};
+    const pool values = element > 1 ? make_pool(b, dtype, POOL_VALUES, width, b->spec->holes) : (pool){0};
     const bool whole = b->spec->hostile || !(axes & GW_BATCH_AXIS);
     unsigned char *row = gw_trial_alloc(b->trial, width, element);
     for (int64_t plane = 0; plane < (axes & GW_BATCH_AXIS ? b->spec->batch : 1) * heads; plane++) {

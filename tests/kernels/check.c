@@ -73,7 +73,8 @@ static void check_call(const row_check *check, const gw_call *call, const gw_buf
         return;
     }
     check->harness->failed++;
-    if (++check->tally->failed <= PRINTED_FAILURES || check->harness->options.only_case >= 0)
+    if (++check->tally->failed <= PRINTED_FAILURES ||
+        check->harness->options.only_case == check->harness->options.last_case)
         printf("FAIL %s\n  %s\n", label, finding.reason);
 }
 
@@ -115,7 +116,7 @@ static void check_trial(gw_harness *harness, gw_trial *trial, int number, gw_row
 void gw_check_suite(gw_harness *harness, const gw_suite *suite, const gw_stream *stream, gw_row_tally *tallies)
 {
     for (int number = 0; number < suite->cases; number++) {
-        if (harness->options.only_case >= 0 && harness->options.only_case != number)
+        if (number < harness->options.only_case || number > harness->options.last_case)
             continue;
         gw_trial trial;
         gw_trial_begin(&trial, suite->op, stream, harness->pool, case_seed(harness, number));

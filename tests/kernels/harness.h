@@ -14,7 +14,7 @@ typedef struct gw_options {
     const char *program;
     const char *op, *kernel, *device; /* NULL: all */
     uint64_t seed;
-    int only_case; /* negative: all */
+    int only_case, last_case; /* a range of cases; with a negative start, all */
     bool all_tactics;
     bool bench, cold;
     const char *shapes, *epilogue;

@@ -7,7 +7,7 @@
 #include <string.h>
 
 static const char usage[] =
-    "usage: check_kernels [--op OP] [--kernel NAME] [--device DEVICE] [--seed N] [--case N] [--all-tactics]\n"
+    "usage: check_kernels [--op OP] [--kernel NAME] [--device DEVICE] [--seed N] [--case N[-M]] [--all-tactics]\n"
     "       check_kernels --bench [--op gemm|attention] [--kernel NAME] [--device DEVICE] [--shape SHAPE,...]\n"
     "                     [--dtype TYPE] [--epilogue none|bias|qkv|up|down] [--all-tactics] [--cold]\n"
     "                     [--weights e4m3] [--result TYPE] [--row-scales] [--fast] [--overlap R,...] [--prefetch "
@@ -49,6 +49,15 @@ static int parse_number(const char *flag, const char *text)
     return (int)number;
 }
 
+static void parse_cases(gw_options *options, const char *text)
+{
+    char first[32];
+    const size_t length = strcspn(text, "-");
+    snprintf(first, sizeof first, "%.*s", (int)length, text);
+    options->only_case = parse_number("--case", first);
+    options->last_case = text[length] ? parse_number("--case", text + length + 1) : options->only_case;
+}
+
 static gw_dtype parse_dtype(const char *flag, const char *text)
 {
     if (strcmp(text, gw_dtype_name(GW_E4M3)) == 0)
@@ -75,7 +84,7 @@ static void apply_flag(gw_options *options, int flag, const char *value)
         options->seed = (uint64_t)parse_number("--seed", value);
         break;
     case 'c':
-        options->only_case = parse_number("--case", value);
+        parse_cases(options, value);
         break;
     case 'a':
         options->all_tactics = true;
@@ -142,7 +151,7 @@ static gw_options parse_options(int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {0},
     };
-    gw_options options = {.program = argv[0], .seed = 1, .only_case = -1};
+    gw_options options = {.program = argv[0], .seed = 1, .only_case = -1, .last_case = INT32_MAX};
     for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;)
         apply_flag(&options, flag, optarg);
 

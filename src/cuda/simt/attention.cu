@@ -11,6 +11,7 @@ namespace
 
 constexpr int QUERIES = 8;
 constexpr int MAX_HEAD_SIZE = 256;
+constexpr int LOADS = 8;
 constexpr int LANE_CHANNELS = MAX_HEAD_SIZE / WARP;
 
 /* One head of one query, and what its warp has summed so far. */
@@ -51,6 +52,29 @@ struct query_work {
         return score + gw_distance_bias(&p, sequence.index, head, key - query - sequence.diagonal);
     }
 
+    /* A lane holds one key's index and weight; lanes past the last key repeat it with no weight. Loads go out several
+     * at a time, or each would wait for the one before. */
+    template <typename T>
+    __device__ __forceinline__ void add_values(int64_t value_index, float weight, float shrink, int count)
+    {
+#pragma unroll
+        for (int i = 0; i < LANE_CHANNELS; i++) {
+            const T *values = static_cast<const T *>(p.v.data) + min(i * WARP + lane_index(), p.value_size - 1);
+            float sum = 0;
+#pragma unroll 1
+            for (int first = 0; first < count && i * WARP < p.value_size; first += LOADS) {
+                T loaded[LOADS];
+#pragma unroll
+                for (int key = 0; key < LOADS; key++)
+                    loaded[key] = values[__shfl_sync(ALL_LANES, value_index, first + key)];
+#pragma unroll
+                for (int key = 0; key < LOADS; key++)
+                    sum += __shfl_sync(ALL_LANES, weight, first + key) * static_cast<float>(loaded[key]);
+            }
+            out[i] = out[i] * shrink + sum;
+        }
+    }
+
     __device__ __forceinline__ void attend(int first, int count)
     {
         const int lane = lane_index();
@@ -66,18 +90,12 @@ struct query_work {
         highest = raised;
         total = total * shrink + lanes_sum<WARP>(weight);
 
-        float sums[LANE_CHANNELS] = {};
-        for (int key = 0; key < count; key++) {
-            const float keys_weight = __shfl_sync(ALL_LANES, weight, key);
-            const int64_t value = __shfl_sync(ALL_LANES, value_index, key) + lane;
-#pragma unroll
-            for (int i = 0; i < LANE_CHANNELS; i++)
-                if (i * WARP + lane < p.value_size)
-                    sums[i] += keys_weight * read_element(p.v.data, p.dtype, value + i * WARP);
-        }
-#pragma unroll
-        for (int i = 0; i < LANE_CHANNELS; i++)
-            out[i] = out[i] * shrink + sums[i];
+        if (p.dtype == GW_F32)
+            add_values<float>(value_index, weight, shrink, count);
+        else if (p.dtype == GW_F16)
+            add_values<f16>(value_index, weight, shrink, count);
+        else
+            add_values<bf16>(value_index, weight, shrink, count);
     }
 
     __device__ __forceinline__ void run()
