@@ -69,6 +69,7 @@ bench: all
 		$(PYTHON) bench/generate.py && \
 		$(PYTHON) bench/attention.py --output $(BUILD)/bench/attention.json && \
 		$(PYTHON) bench/plot_attention.py $(BUILD)/bench/attention.json $(BUILD)/bench/attention.svg && \
+		$(PYTHON) bench/whisper.py && \
 		$(PYTHON) bench/gemm.py; \
 	else echo "There is no GPU, so its benchmarks are left out."; fi
 

@@ -153,6 +153,12 @@ void gw_searcher_destroy(gw_searcher *searcher)
     gw_free(searcher);
 }
 
+int64_t gw_searcher_bytes(const gw_searcher *searcher)
+{
+    gw_search_state unused;
+    return (int64_t)lay_out(searcher->state.shape, NULL, &unused);
+}
+
 const gw_search_state *gw_searcher_state(const gw_searcher *searcher)
 {
     return &searcher->state;

@@ -49,6 +49,8 @@ typedef struct gw_searcher gw_searcher;
 gw_status gw_searcher_create(const gw_device *device, gw_search_shape shape, gw_searcher **out, gw_error *err);
 void gw_searcher_destroy(gw_searcher *searcher);
 
+int64_t gw_searcher_bytes(const gw_searcher *searcher); /* on the device */
+
 /* The same for the searcher's whole life. */
 const gw_search_state *gw_searcher_state(const gw_searcher *searcher);
 

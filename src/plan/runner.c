@@ -13,10 +13,13 @@ gw_status gw_runner_create(const gw_graph *graph, gw_runner **out, gw_error *err
     runner->graph = graph;
     runner->records = graph->device.kind == GW_CUDA && !gw_switched_off("GODWIT_GRAPHS");
     gw_status status = gw_stream_create(&graph->device, &runner->stream, err);
+    runner->copier.device = &graph->device;
+    if (status == GW_OK && graph->device.kind == GW_CUDA)
+        status = gw_stream_create(&graph->device, &runner->copier, err);
     if (status == GW_OK)
         *out = runner;
     else
-        gw_free(runner);
+        gw_runner_destroy(runner);
     return status;
 }
 
@@ -37,7 +40,7 @@ void gw_runner_drop_plans(gw_runner *runner)
 
 static bool is_mapped(gw_block_kind kind)
 {
-    return kind == GW_BLOCK_INPUT || kind == GW_BLOCK_OUTPUT;
+    return kind == GW_BLOCK_INPUT || kind == GW_BLOCK_WINDOW_INPUT || kind == GW_BLOCK_OUTPUT;
 }
 
 static void release(gw_runner *runner, gw_block_kind kind)
@@ -54,6 +57,7 @@ void gw_runner_destroy(gw_runner *runner)
     for (int kind = 0; kind < GW_BLOCKS; kind++)
         release(runner, kind);
     gw_stream_destroy(&runner->stream);
+    gw_stream_destroy(&runner->copier);
     gw_free(runner);
 }
 
@@ -121,14 +125,20 @@ static gw_status enqueue_captured_turn(void *context, uint64_t condition, gw_err
     return gw_plan_enqueue_turn(what->plan, what->stream, err);
 }
 
+static gw_block_kind input_block_of(const gw_plan *plan)
+{
+    return plan->bucket.encodes ? GW_BLOCK_WINDOW_INPUT : GW_BLOCK_INPUT;
+}
+
 static gw_status make_runnable(gw_runner *runner, gw_plan *plan, gw_error *err)
 {
     GW_TRY(gw_runner_grow(runner, GW_BLOCK_ARENA, plan->arena_bytes, err));
-    GW_TRY(gw_runner_grow(runner, GW_BLOCK_INPUT, gw_plan_input_words(plan) * (int64_t)sizeof(int32_t), err));
+    GW_TRY(gw_runner_grow(runner, input_block_of(plan), gw_plan_input_words(plan) * (int64_t)sizeof(int32_t), err));
     GW_TRY(gw_runner_grow(runner, GW_BLOCK_OUTPUT, plan->output_bytes, err));
     if (plan->bucket.search.beams)
         GW_TRY(gw_searcher_create(&runner->graph->device, plan->bucket.search, &plan->searcher, err));
-    const gw_plan_memory memory = gw_runner_memory(runner);
+    gw_plan_memory memory = gw_runner_memory(runner);
+    memory.input = runner->blocks[input_block_of(plan)].data;
     gw_plan_bind(plan, &memory);
     if (!runner->records)
         return GW_OK;
@@ -190,7 +200,7 @@ static gw_status prepare(gw_runner *runner, gw_bucket bucket, const gw_batch *ba
 {
     GW_TRY(find_plan(runner, bucket, out, err));
     const gw_plan *plan = *out;
-    int32_t *block = runner->blocks[GW_BLOCK_INPUT].data;
+    int32_t *block = runner->blocks[input_block_of(plan)].data;
     gw_input_write(block, &plan->input, bucket, batch);
     if (bucket.output == GW_NEXT_TOKEN_LOGITS)
         gw_input_write(block + plan->input.words, &plan->decoder_input, gw_decoder_side(bucket), batch->decoder);
@@ -215,12 +225,20 @@ static gw_status discard_abandoned_batch(gw_runner *runner, gw_error *err)
     return runner->started ? gw_runner_collect(runner, NULL, err) : GW_OK;
 }
 
-gw_status gw_runner_start_bucket(gw_runner *runner, gw_bucket bucket, const gw_batch *batch, gw_error *err)
+gw_status gw_runner_launch(gw_runner *runner, gw_bucket bucket, const gw_batch *batch, const gw_plan **out,
+                           gw_error *err)
 {
-    const gw_plan *plan;
     GW_TRY(discard_abandoned_batch(runner, err));
-    GW_TRY(prepare(runner, bucket, batch, &plan, err));
-    GW_TRY(launch(runner, plan, err));
+    GW_TRY(prepare(runner, bucket, batch, out, err));
+    return launch(runner, *out, err);
+}
+
+gw_status gw_runner_start(gw_runner *runner, gw_output output, const gw_batch *batch, gw_error *err)
+{
+    gw_bucket bucket;
+    const gw_plan *plan;
+    GW_TRY(bucket_of(output, batch, &bucket, err));
+    GW_TRY(gw_runner_launch(runner, bucket, batch, &plan, err));
     runner->started = plan;
     if (batch->readout)
         runner->started_rows = batch->readout->count;
@@ -228,13 +246,6 @@ gw_status gw_runner_start_bucket(gw_runner *runner, gw_bucket bucket, const gw_b
         runner->started_rows =
             plan->output_bytes ? batch->sequences : tokens_of(batch->decoder ? batch->decoder : batch);
     return GW_OK;
-}
-
-gw_status gw_runner_start(gw_runner *runner, gw_output output, const gw_batch *batch, gw_error *err)
-{
-    gw_bucket bucket;
-    GW_TRY(bucket_of(output, batch, &bucket, err));
-    return gw_runner_start_bucket(runner, bucket, batch, err);
 }
 
 /* Asking the search waits for the stream, so as in a recorded loop no kernel overlaps one of an earlier turn. */
@@ -287,7 +298,7 @@ gw_status gw_runner_generate(gw_runner *runner, const gw_generation *generation,
     GW_TRY(bucket_of(GW_NEXT_TOKEN_LOGITS, &generation->batch, &bucket, err));
     GW_TRY(add_search(runner, &generation->search, &bucket, err));
     GW_TRY(prepare(runner, bucket, &generation->batch, &plan, err));
-    GW_TRY(gw_searcher_start(plan->searcher, &runner->stream, &generation->search, err));
+    GW_TRY(gw_searcher_start(plan->searcher, &runner->copier, &generation->search, err));
     GW_TRY(launch(runner, plan, err));
     gw_status status = plan->recording ? GW_OK : drive_loop(runner, plan, generation, err);
     if (status != GW_OK) {
@@ -345,5 +356,8 @@ int64_t gw_runner_activation_bytes(const gw_runner *runner)
     int64_t bytes = 0;
     for (int kind = 0; kind < GW_BLOCKS; kind++)
         bytes += runner->blocks[kind].bytes;
+    for (int i = 0; i < runner->cached; i++)
+        if (runner->cache[i].plan->searcher)
+            bytes += gw_searcher_bytes(runner->cache[i].plan->searcher);
     return bytes;
 }

@@ -9,6 +9,7 @@ typedef enum gw_block_kind {
     /* Plans hold the addresses of these, so all plans go when one grows. */
     GW_BLOCK_ARENA,
     GW_BLOCK_INPUT,
+    GW_BLOCK_WINDOW_INPUT, /* the encoder of speech has its own, so that a search can be started behind it */
     GW_BLOCK_OUTPUT,
     GW_BLOCK_FEATURES,
     GW_BLOCK_SOURCES,
@@ -32,7 +33,8 @@ typedef struct gw_cached_plan {
 struct gw_runner {
     const gw_graph *graph;
     gw_stream stream;
-    bool records; /* plans become CUDA graphs */
+    gw_stream copier; /* for what need not wait for the stream's kernels */
+    bool records;     /* plans become CUDA graphs */
     gw_block blocks[GW_BLOCKS];
     int32_t places;                        /* for encoded windows, in GW_BLOCK_SOURCES */
     gw_cached_plan cache[GW_CACHED_PLANS]; /* most recently used first */
@@ -47,4 +49,6 @@ gw_status gw_runner_grow(gw_runner *runner, gw_block_kind kind, int64_t bytes, g
 void gw_runner_drop_plans(gw_runner *runner);
 gw_plan_memory gw_runner_memory(const gw_runner *runner);
 
-gw_status gw_runner_start_bucket(gw_runner *runner, gw_bucket bucket, const gw_batch *batch, gw_error *err);
+/* Finds the bucket's plan, gives it the batch and starts it. */
+gw_status gw_runner_launch(gw_runner *runner, gw_bucket bucket, const gw_batch *batch, const gw_plan **out,
+                           gw_error *err);

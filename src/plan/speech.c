@@ -116,7 +116,9 @@ gw_status gw_runner_encode(gw_runner *runner, int32_t first, int32_t count, gw_e
             positions[offsets[window] + position] = position;
     }
     const gw_batch batch = {.sequences = count, .offsets = offsets, .indices = {[GW_POSITIONS] = positions}};
-    const gw_status status = gw_runner_start_bucket(runner, gw_encoder_bucket_for(first, count, length), &batch, err);
+    /* Putting the features has waited for the last run that read the input block. */
+    const gw_plan *plan;
+    const gw_status status = gw_runner_launch(runner, gw_encoder_bucket_for(first, count, length), &batch, &plan, err);
     gw_free(offsets);
     return status;
 }

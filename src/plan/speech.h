@@ -24,7 +24,7 @@ gw_status gw_runner_put_samples(gw_runner *runner, const gw_window *windows, int
 gw_status gw_runner_get_features(gw_runner *runner, float *features, gw_error *err);
 gw_status gw_runner_get_peak(gw_runner *runner, float *peak, gw_error *err);
 
-/* Starts the encoder on the features, which are those of places `first` to first + count - 1. */
+/* Starts the encoder on the features that have just been put, for places `first` to first + count - 1. */
 gw_status gw_runner_encode(gw_runner *runner, int32_t first, int32_t count, gw_error *err);
 
 /* [rows, the window's tokens]: a head's scaled scores, for a started batch of one sequence that keeps its queries. */

@@ -62,3 +62,9 @@ def test_attention(device, tmp_path):
     assert "| 2x2x40x40x64 fp16, causal |" in run("attention.py", *options)
     results = json.loads((tmp_path / "attention.json").read_text())
     assert {"Godwit", "FlashAttention-2"} <= results["groups"]["shapes"][0]["us"].keys()
+
+
+@pytest.mark.full
+def test_whisper(device):
+    table = run("whisper.py", "--size", "tiny", "--device", device, "--dtypes", "fp32", "--batch", "2", "--rounds", "1")
+    assert all(words in table for words in ("a step", "by max_length", "s of audio a second"))

@@ -196,6 +196,15 @@ print(open(hf_hub_download({NAME!r}, "1_Pooling/config.json")).read())"""
     assert json.loads(run_huggingface_hub(godwit, code, HF_HUB_OFFLINE="1")) == {"pooling_mode_cls_token": True}
 
 
+@pytest.mark.parametrize("hears", [False, True])
+def test_only_a_speech_model_needs_its_preprocessor(godwit, hub, hears):
+    config = json.loads((hub.folder / "config.json").read_text())
+    write_json(hub.folder / "config.json", config | ({"num_mel_bins": 80} if hears else {}))
+    write_json(hub.folder / "preprocessor_config.json", {"feature_size": 80})
+    assert_serves(godwit, hub)
+    assert ("preprocessor_config.json" in hub.fetched()) == hears
+
+
 def test_a_snapshot_that_huggingface_hub_began_is_completed(godwit, hub):
     names = ["config.json", "vocab.txt", "tokenizer_config.json", WEIGHTS]
     run_huggingface_hub(godwit, f"for name in {names}: hf_hub_download({NAME!r}, name)")
