@@ -74,7 +74,10 @@ static const char *mma_tf32x3_declines(const gw_device *device, const gw_problem
         return "needs a head size of 32 or 64";
     if (!gw_attention_is_aligned(attention))
         return "needs pointers and strides aligned to 16 bytes";
-    return gw_attention_unhonoured(attention, GW_RELATIVE_BIAS);
+    const bool has_a_page_each = attention->queries.offsets && attention->lookup.kind == GW_PAGED &&
+                                 attention->lookup.page_size >= attention->keys.rows;
+    return gw_attention_unhonoured(attention, has_a_page_each ? GW_PADDED_BATCHES | GW_CROSS_ATTENTION | GW_PAGED_KEYS
+                                                              : GW_RELATIVE_BIAS);
 }
 
 static const char *needs_narrow_heads(const gw_attention_problem *attention)

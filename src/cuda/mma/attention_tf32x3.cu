@@ -11,6 +11,8 @@
  * Sums    Tensor cores truncate as they accumulate, so small terms go first, and each block's P V is added to the
  *         output outside them.
  *
+ * Pages   A sequence's keys are its own tokens, or all in one page: that is a decoder's prompt on its source.
+ *
  * Edges   Keys past the end of the sequence are filled with zeros, and masked. */
 #include "cuda/sequences.cuh"
 #include "cuda/softmax.cuh"
@@ -48,17 +50,31 @@ struct key_block {
     float k[KEYS][D + 4], v[KEYS][D + 4];
 };
 
+struct key_range {
+    int page, start, length;
+};
+
+__device__ __forceinline__ key_range keys_of(const gw_attention_problem &p, const query_tile &tile)
+{
+    if (p.lookup.kind == GW_CONTIGUOUS)
+        return {0, tile.start, tile.length};
+    const int64_t sequence = gw_find_packed(p.queries.offsets, p.sequences, tile.start, 1, 0);
+    return {gw_clamp(p.lookup.table[sequence * p.lookup.table_stride], 0, p.lookup.choices - 1), 0,
+            static_cast<int>(p.keys.rows)};
+}
+
 template <int D>
-__device__ __forceinline__ void start_copy(float (&to)[KEYS][D + 4], const gw_heads &heads, const query_tile &tile,
+__device__ __forceinline__ void start_copy(float (&to)[KEYS][D + 4], const gw_heads &heads, const key_range &range,
                                            int first_key, int head)
 {
 #pragma unroll
     for (int first = 0; first < KEYS * D / 4; first += THREADS) {
         int key = (first + static_cast<int>(threadIdx.x)) / (D / 4);
         int channel = static_cast<int>(threadIdx.x) % (D / 4) * 4;
-        const float *from = head_at<float>(heads, tile.start + min(first_key + key, tile.length - 1), head) + channel;
+        const float *from = head_at<float>(heads, range.start + min(first_key + key, range.length - 1), head) +
+                            range.page * heads.batch_stride + channel;
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&to[key][channel])),
-                     "l"(from), "r"(first_key + key < tile.length ? 16 : 0)
+                     "l"(from), "r"(first_key + key < range.length ? 16 : 0)
                      : "memory");
     }
 }
@@ -124,11 +140,12 @@ __global__ void __launch_bounds__(THREADS, 2) attention_tf32x3(const gw_attentio
     const query_tile tile = find_query_tile<QUERIES>(p, static_cast<int>(blockIdx.x) / p.heads);
     if (tile.first_query >= tile.length)
         return;
-    const int keys = p.causal ? min(tile.length, tile.first_query + QUERIES) : tile.length;
+    const key_range range = keys_of(p, tile);
+    const int keys = p.causal ? min(range.length, tile.first_query + QUERIES) : range.length;
     const int first_row = tile.first_query + 16 * warp_index() + lane / 4;
     auto start_block = [&](int key) {
-        start_copy<D>(blocks[key / KEYS % 2].k, p.k, tile, key, head);
-        start_copy<D>(blocks[key / KEYS % 2].v, p.v, tile, key, head);
+        start_copy<D>(blocks[key / KEYS % 2].k, p.k, range, key, head);
+        start_copy<D>(blocks[key / KEYS % 2].v, p.v, range, key, head);
     };
     start_block(0);
 
@@ -153,8 +170,8 @@ __global__ void __launch_bounds__(THREADS, 2) attention_tf32x3(const gw_attentio
         score<D>(scores, q, blocks[key / KEYS % 2]);
         if (p.relative.values)
             add_relative_bias(scores, p, head, key - first_row);
-        int own = p.causal ? first_row + 1 : tile.length;
-        mask_scores(scores, {min(own, tile.length) - key, min(own + 8, tile.length) - key});
+        int own = p.causal ? first_row + 1 : range.length;
+        mask_scores(scores, {min(own, range.length) - key, min(own + 8, range.length) - key});
         softmax.weigh(scores, p.scale * LOG2_E, shrink);
         add_values<D>(out, shrink, scores, blocks[key / KEYS % 2]);
     }
