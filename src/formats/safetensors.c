@@ -475,7 +475,8 @@ gw_dtype gw_checkpoint_dtype(const gw_checkpoint *checkpoint)
     int64_t largest = 0;
     for (size_t i = 0; i < checkpoint->entry_count; i++) {
         const entry *tensor = &checkpoint->entries[i];
-        if (tensor->dtype != GW_DTYPE_AUTO && tensor->dtype != GW_E4M3 && tensor->end - tensor->begin > largest) {
+        const bool is_wide = tensor->dtype != GW_DTYPE_AUTO && tensor->dtype != GW_E4M3;
+        if (is_wide && !strstr(tensor->name, "weight_scale") && tensor->end - tensor->begin > largest) {
             largest = tensor->end - tensor->begin;
             dtype = tensor->dtype;
         }

@@ -31,5 +31,5 @@ gw_status gw_checkpoint_get_matrix(const gw_checkpoint *checkpoint, const char *
 
 bool gw_checkpoint_has_e4m3(const gw_checkpoint *checkpoint);
 
-/* The type of the largest F32, F16 or BF16 tensor. */
+/* The type of the largest F32, F16 or BF16 tensor, apart from scales. */
 gw_dtype gw_checkpoint_dtype(const gw_checkpoint *checkpoint);
