@@ -11,7 +11,8 @@ typedef struct quantize_case {
 
 static const quantize_case cases[] = {{1, 1, GW_PACKED},     {1, 12, GW_PACKED},    {8, 1280, GW_PACKED},
                                       {5, 1031, GW_PACKED},  {7, 64, GW_UNALIGNED}, {200, 776, GW_GAPS},
-                                      {2, 70001, GW_PACKED}, {70000, 2, GW_GAPS},   {140, 2050, GW_PACKED}};
+                                      {2, 70001, GW_PACKED}, {70000, 2, GW_GAPS},   {140, 2056, GW_PACKED},
+                                      {3, 70000, GW_PACKED}, {1, 16, GW_PACKED}};
 
 typedef enum quantize_form { STATIC_VALUES, DYNAMIC_VALUES, DYNAMIC_SCALES, FORMS } quantize_form;
 

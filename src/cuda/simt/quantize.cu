@@ -5,6 +5,7 @@
  * first kernel leaves each block's peak in the workspace. Packed rows under one scale count as one long row. Shared  A
  * peak for each warp. */
 #include "cuda/simt/elements.cuh"
+#include "problem/alignment.h"
 #include "problem/quantize_scale.h"
 
 #include <cuda_fp8.h>
@@ -22,48 +23,126 @@ struct quantize_arguments {
     float *peaks; /* one from each block of find_peaks(), or NULL */
 };
 
+/* x / scale, rounded as a division is, without the division's slow path for zeros and its test for one. Quotients that
+ * will saturate stop at 512. */
+struct scaler {
+    float scale, reciprocal, limit;
+
+    __device__ __forceinline__ explicit scaler(float by) : scale(by), reciprocal(1 / by), limit(512 * by)
+    {
+    }
+
+    /* Otherwise the steps could overflow or underflow. */
+    __device__ __forceinline__ bool is_usable() const
+    {
+        return scale > 0x1p-60F && scale < 0x1p60F;
+    }
+
+    __device__ __forceinline__ float quotient(float x) const
+    {
+        const float size = fabsf(x) > limit ? limit : fabsf(x);
+        const float rough = size * reciprocal;
+        return copysignf(fmaf(fmaf(-rough, scale, size), reciprocal, rough), x);
+    }
+};
+
 /* One thread's octets: from `first`, `step` columns apart. */
 struct held_octets {
     int64_t row, first;
     int step;
     octet octets[HELD];
 
-    __device__ __forceinline__ void read(const gw_quantize_problem &p)
+    __device__ __forceinline__ bool has(const gw_quantize_problem &p, int i) const
     {
-#pragma unroll
-        for (int i = 0; i < HELD; i++)
-            octets[i] = first + i * step < p.width ? read_octet(p.x, row, first + i * step, p.width) : octet{};
+        return first + i * step < p.width;
     }
 
-    __device__ __forceinline__ float raise(float peak) const
+    static __device__ __forceinline__ bool has_whole_octets(const gw_quantize_problem &p)
     {
+        return p.width % OCTET == 0 && gw_rows_are_aligned(p.x) &&
+               (reinterpret_cast<uintptr_t>(p.y.data) | p.y.stride) % OCTET == 0;
+    }
+
+    /* With no branch between the loads, all are in flight at once. */
+    template <typename T>
+    __device__ __forceinline__ void read_whole(const gw_quantize_problem &p)
+    {
+        const T *from = static_cast<const T *>(p.x.data) + row * p.x.stride + first;
+        uint4 stored[HELD] = {};
+#pragma unroll
+        for (int i = 0; i < HELD; i++) {
+            if constexpr (IS_FP32<T>) {
+                octets[i] = {};
+                if (has(p, i))
+                    read_eight(octets[i].values, from + i * step);
+            } else if (has(p, i)) {
+                stored[i] = *reinterpret_cast<const uint4 *>(from + i * step);
+            }
+        }
+        if constexpr (!IS_FP32<T>) {
+#pragma unroll
+            for (int i = 0; i < HELD; i++)
+                unpack_eight<T>(octets[i].values, stored[i]);
+        }
+    }
+
+    __device__ __forceinline__ void read(const gw_quantize_problem &p)
+    {
+        if (p.x.dtype == GW_F32)
+            read_whole<float>(p);
+        else if (p.x.dtype == GW_F16)
+            read_whole<f16>(p);
+        else
+            read_whole<bf16>(p);
+    }
+
+    /* Calls visit(column, value) for each element, where read() cannot serve. */
+    template <typename Visit>
+    __device__ __forceinline__ void one_by_one(const gw_quantize_problem &p, Visit visit) const
+    {
+#pragma unroll 1
+        for (int i = 0; i < HELD * OCTET; i++) {
+            const int64_t column = first + i / OCTET * step + i % OCTET;
+            if (column < p.width)
+                visit(column, read_element(p.x.data, p.x.dtype, row * p.x.stride + column));
+        }
+    }
+
+    /* Leaves the octets held, where they are whole. */
+    __device__ __forceinline__ float raise(const gw_quantize_problem &p, float peak)
+    {
+        if (!has_whole_octets(p)) {
+            one_by_one(p, [&](int64_t, float value) { peak = gw_raise_peak(peak, value); });
+            return peak;
+        }
+        read(p);
 #pragma unroll
         for (int i = 0; i < HELD * OCTET; i++)
             peak = gw_raise_peak(peak, octets[i / OCTET].values[i % OCTET]);
         return peak;
     }
 
-    __device__ __forceinline__ void write(const gw_quantize_problem &p, float scale) const
+    __device__ __forceinline__ void convert(const gw_quantize_problem &p, float scale, bool is_held)
     {
+        uint8_t *to = static_cast<uint8_t *>(p.y.data) + row * p.y.stride;
+        if (!is_held && has_whole_octets(p))
+            read(p);
+        const scaler by(scale);
+        if (!has_whole_octets(p) || !by.is_usable()) {
+            one_by_one(p, [&](int64_t column, float value) {
+                to[column] = __nv_cvt_float_to_fp8(value / scale, __NV_SATFINITE, __NV_E4M3);
+            });
+            return;
+        }
 #pragma unroll
-        for (int i = 0; i < HELD; i++) {
-            const int64_t column = first + i * step;
-            if (column >= p.width)
-                return;
+        for (int i = 0; i < HELD && has(p, i); i++) {
             uint64_t bytes = 0;
 #pragma unroll
             for (int j = 0; j < OCTET; j += 2) {
-                const float2 pair = {octets[i].values[j] / scale, octets[i].values[j + 1] / scale};
+                const float2 pair = {by.quotient(octets[i].values[j]), by.quotient(octets[i].values[j + 1])};
                 bytes |= static_cast<uint64_t>(__nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3)) << 8 * j;
             }
-            uint8_t *to = static_cast<uint8_t *>(p.y.data) + row * p.y.stride + column;
-            if (column + OCTET <= p.width && reinterpret_cast<uintptr_t>(to) % OCTET == 0) {
-                *reinterpret_cast<uint64_t *>(to) = bytes;
-                continue;
-            }
-#pragma unroll 1
-            for (int j = 0; j < OCTET && column + j < p.width; j++)
-                to[j] = static_cast<uint8_t>(bytes >> 8 * j);
+            *reinterpret_cast<uint64_t *>(to + first + i * step) = bytes;
         }
     }
 };
@@ -87,9 +166,8 @@ __device__ __forceinline__ void for_each_piece(const gw_quantize_problem &p, Vis
     const int64_t across = gw_ceil_div(p.width, PIECE);
 #pragma unroll 1
     for (int64_t piece = blockIdx.x * WARPS + warp_index(); piece < p.rows * across; piece += gridDim.x * WARPS) {
-        const int64_t row = piece / across;
+        const int64_t row = p.rows == 1 ? 0 : piece / across;
         held_octets held = {row, (piece - row * across) * PIECE + lane_index() * OCTET, WARP * OCTET};
-        held.read(p);
         visit(held);
     }
 }
@@ -99,7 +177,7 @@ __global__ void __launch_bounds__(PIECE_THREADS) find_peaks(const quantize_argum
     wait_for_previous_kernel();
     admit_next_kernel();
     float peak = 0;
-    for_each_piece(a.p, [&](const held_octets &held) { peak = held.raise(peak); });
+    for_each_piece(a.p, [&](held_octets &held) { peak = held.raise(a.p, peak); });
     peak = peak_of_block(peak);
     if (threadIdx.x == 0)
         a.peaks[blockIdx.x] = peak;
@@ -117,8 +195,8 @@ __global__ void __launch_bounds__(PIECE_THREADS) convert_pieces(const quantize_a
         if (blockIdx.x == 0 && threadIdx.x == 0)
             a.p.scales[0] = found;
     }
-    for_each_piece(a.p, [&](const held_octets &held) {
-        held.write(a.p, a.peaks ? found : a.p.scales[a.p.each_row ? held.row : 0]);
+    for_each_piece(a.p, [&](held_octets &held) {
+        held.convert(a.p, a.peaks ? found : a.p.scales[a.p.each_row ? held.row : 0], false);
     });
 }
 
@@ -132,8 +210,7 @@ __global__ void __launch_bounds__(MAX_ROW_THREADS) convert_rows(const gw_quantiz
     float peak = 0;
 #pragma unroll 1
     for (;; held.first += HELD * step) {
-        held.read(p);
-        peak = held.raise(peak);
+        peak = held.raise(p, peak);
         if (held.first + HELD * step >= p.width)
             break;
     }
@@ -141,13 +218,8 @@ __global__ void __launch_bounds__(MAX_ROW_THREADS) convert_rows(const gw_quantiz
     if (threadIdx.x == 0)
         p.scales[blockIdx.x] = scale;
 #pragma unroll 1
-    for (;;) {
-        held.write(p, scale);
-        if (held.first == first)
-            break;
-        held.first -= HELD * step;
-        held.read(p);
-    }
+    for (bool is_held = true; held.first >= first; held.first -= HELD * step, is_held = false)
+        held.convert(p, scale, is_held);
 }
 
 } // namespace
@@ -158,6 +230,7 @@ gw_status gw_quantize_cuda(const gw_stream *stream, const gw_call *call, gw_erro
     if (!p.each_row && p.x.stride == p.width && p.y.stride == p.width) {
         p.width *= p.rows;
         p.rows = 1;
+        p.x.stride = p.y.stride = 0;
     }
     if (p.dynamic && (p.each_row || (p.rows == 1 && p.width <= MAX_ROW_THREADS * HELD * OCTET))) {
         /* A few rows are done soonest with an octet a thread. */
