@@ -54,12 +54,13 @@ static double slabs_of(const gw_gemm_problem *gemm)
 /* A slab's products, beside those of 16-bit operands. */
 static double effort_of(const gw_gemm_problem *gemm)
 {
-    return gemm->x.dtype == GW_F32 ? 3 : gemm->x.dtype == GW_E4M3 ? 2 : 1;
+    return gemm->x.dtype == GW_F32 ? 2.5 : gemm->x.dtype == GW_E4M3 ? 1.5 : 1;
 }
 
+/* On the scale of the Hopper rows, whose estimates are 1.4 times the truth. */
 static gw_candidate candidate(int side, int stages, double clocks)
 {
-    return (gw_candidate){{.tile_m = side, .tile_n = side, .stages = stages}, (float)(clocks / 1800)};
+    return (gw_candidate){{.tile_m = side, .tile_n = side, .stages = stages}, (float)(1.4 * clocks / 1800)};
 }
 
 int gw_mma_dense_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])
@@ -68,9 +69,9 @@ int gw_mma_dense_tactics(const gw_device *device, const gw_problem *problem, gw_
     const gw_gemm_problem *gemm = &problem->gemm;
     for (size_t i = 0; i < GW_COUNT(sides); i++) {
         const double side = sides[i], turns = (double)gw_ceil_div(tiles_of(gemm, sides[i]), device->processors);
-        const double slab = effort_of(gemm) * side * side / 50 + side;
+        const double slab = effort_of(gemm) * side * side / 24 + side;
         out[i] = candidate(sides[i], device->sm < 80 ? 2 : GW_MMA_MAX_STAGES,
-                           9000 + slabs_of(gemm) * (150 + turns * slab) + turns * side * side / 5);
+                           7600 + slabs_of(gemm) * (185 * effort_of(gemm) + turns * slab) + turns * side * side / 6);
         /* Two blocks share a multiprocessor, so that one's products cover the other's waits. */
         while (out[i].tactic.stages > 2 &&
                2 * gw_mma_gemm_shared_bytes(gemm, out[i].tactic) > device->max_shared_bytes - 1024)
@@ -83,10 +84,13 @@ int gw_mma_split_tactics(const gw_device *device, const gw_problem *problem, gw_
 {
     static const int sides[] = {GW_MMA_SMALL_SPLIT_TILE, GW_MMA_LARGE_SPLIT_TILE};
     const gw_gemm_problem *gemm = &problem->gemm;
+    const double w_size = gw_dtype_size(gemm->w.dtype);
     for (size_t i = 0; i < GW_COUNT(sides); i++) {
         const double side = sides[i], turns = (double)gw_ceil_div(tiles_of(gemm, sides[i]), device->processors);
-        const double slab = 2 * (side + fmin(side, (double)gemm->m));
-        out[i] = candidate(sides[i], 0, 8000 + slabs_of(gemm) * (40 + turns * slab) + turns * 500);
+        const double rows_read = side * w_size / gw_dtype_size(gemm->x.dtype) + fmin(side, (double)gemm->m);
+        const double slab = 1.65 * rows_read + effort_of(gemm) * side * side / 21;
+        const double streaming = (double)gemm->n * (double)gemm->k * w_size / 2900;
+        out[i] = candidate(sides[i], 0, 3000 + slabs_of(gemm) * (32 + turns * slab) + turns * 1850 + streaming);
     }
     return GW_COUNT(sides);
 }

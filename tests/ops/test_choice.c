@@ -109,6 +109,20 @@ static void dense_e4m3_gemm(void **state)
     }
 }
 
+static void hopper_passes_over_mma_sync(void **state)
+{
+    (void)state;
+    const int64_t rows[] = {1, 8, 64, 512, 4096}, widths[] = {384, 768, 4096, 50304};
+    for (size_t m = 0; m < GW_COUNT(rows); m++) {
+        for (size_t i = 0; i < GW_COUNT(widths) * (GW_COUNT(widths) - 1); i++) {
+            const gw_problem problem =
+                gemm_of(rows[m], widths[i % GW_COUNT(widths)], widths[i / GW_COUNT(widths)], GW_F16);
+            assert_contains(chosen(&gw_gemm_op, H100, problem), "sm90");
+            assert_contains(chosen(&gw_gemm_op, H100, with_e4m3(problem, true)), "sm90");
+        }
+    }
+}
+
 static void gemms_from_turing_on(void **state)
 {
     (void)state;
@@ -243,6 +257,7 @@ int main(void)
         cmocka_unit_test(hopper_attention),
         cmocka_unit_test(other_gpus),
         cmocka_unit_test(dense_e4m3_gemm),
+        cmocka_unit_test(hopper_passes_over_mma_sync),
         cmocka_unit_test(gemms_from_turing_on),
         cmocka_unit_test(cpu_levels),
         cmocka_unit_test(a_refusal_gives_every_reason),

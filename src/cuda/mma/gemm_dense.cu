@@ -6,7 +6,7 @@
  * Shared  stages x (a slab of X, a slab of W), row after row, filled by cp.async; on Turing, through registers.
  *         Afterwards each warp passes its sums through it, 16 rows at a time, so that a thread finishes 8 neighbours.
  *
- * Edges   Rows past m or n repeat the last one, and are not stored. Past k there are zeros. */
+ * Edges   Past m, n and k there are zeros; stores are masked. */
 #include "cuda/mma/gemm_products.cuh"
 
 namespace
@@ -23,10 +23,12 @@ struct slab_copier {
 
     const char *rows[PIECES];
     int row_bytes;
+    int rows_left; /* from this thread's first */
     uint4 held[PIECES];
 
     __device__ __forceinline__ slab_copier(const gw_matrix &matrix, int first_row, int64_t row_count, int64_t k)
-        : row_bytes(static_cast<int>(k) * gw_dtype_size(matrix.dtype))
+        : row_bytes(static_cast<int>(k) * gw_dtype_size(matrix.dtype)),
+          rows_left(static_cast<int>(row_count) - first_row - static_cast<int>(threadIdx.x) / ACROSS)
     {
 #pragma unroll
         for (int i = 0; i < PIECES; i++) {
@@ -38,10 +40,10 @@ struct slab_copier {
     __device__ __forceinline__ void start(char *to, int slab)
     {
         const int wanted = slab * SLAB_BYTES + static_cast<int>(threadIdx.x) % ACROSS * 16;
-        const bool inside = wanted < row_bytes;
-        const int offset = inside ? wanted : 0;
+        const int offset = wanted < row_bytes ? wanted : 0;
 #pragma unroll
         for (int i = 0; i < PIECES; i++) {
+            const bool inside = wanted < row_bytes && i * THREADS / ACROSS < rows_left;
             if constexpr (COMPILED_ARCH >= 800)
                 asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to) +
                                                                                    16 * (i * THREADS + threadIdx.x)),
