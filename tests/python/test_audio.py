@@ -110,10 +110,22 @@ def test_no_samples(tmp_path, rate):
 
 
 @needs_ffmpeg
-@pytest.mark.parametrize("data_size", [0, 0x7FFFF000, 0xFFFFFFFF])
+@pytest.mark.parametrize("data_size", [0, 1000, 0x7FFFF000, 0xFFFFFFFF])
 def test_a_header_that_was_never_completed(tmp_path, data_size):
     path = write_wav(tmp_path / "a.wav", tone(1), data_size=data_size)
     assert_close(godwit.read_audio(path), tone(1), 1e-4)
+
+
+@pytest.mark.parametrize("tag", [b"LIST\x10\x27\0\0", b"ID3\3\0\0\0\0"])
+def test_a_long_tag_is_not_sound(tmp_path, tag):
+    (tmp_path / "a.wav").write_bytes(wav_bytes(tone(1)) + tag + bytes(10000))
+    assert_close(godwit.read_audio(tmp_path / "a.wav"), tone(1), 1e-4)
+
+
+def test_a_flac_header_that_understates_the_length(encoded, tmp_path):
+    command = ["ffmpeg", "-v", "error", "-stream_loop", "1", "-i", encoded / "a.flac", "-c", "copy"]
+    subprocess.run([*command, tmp_path / "a.flac"], check=True)
+    assert len(godwit.read_audio(tmp_path / "a.flac")) / RATE == pytest.approx(2 * SECONDS, abs=0.3)
 
 
 @pytest.mark.parametrize("name", ["a.flac", "a.ogg", "a.opus", "a.mp3", "a.m4a", "a.webm", "a.aiff"])

@@ -2,6 +2,7 @@
  * there ffmpeg goes first. */
 #include "io/audio/decoder.h"
 
+#include <endian.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,9 +33,16 @@ static gw_status try_sndfile(gw_audio_decoder *d, gw_error *err)
     return GW_OK;
 }
 
+static bool is_wav(const gw_audio_decoder *d)
+{
+    const int container = d->header.format & SF_FORMAT_TYPEMASK;
+    return container == SF_FORMAT_WAV || container == SF_FORMAT_WAVEX;
+}
+
 static gw_status start_ffmpeg(gw_audio_decoder *d, gw_error *err)
 {
-    d->ffmpeg = (gw_ffmpeg){.form = d->form, .cancel = d->cancel, .user = d->user};
+    d->ffmpeg = (gw_ffmpeg){
+        .form = d->form, .cancel = d->cancel, .user = d->user, .overruns_wav = d->form.channels && is_wav(d)};
     if (!d->is_pipe)
         (void)lseek(d->descriptor, 0, SEEK_SET);
     const gw_status status = gw_ffmpeg_start(&d->ffmpeg, d->descriptor, d->is_pipe, err);
@@ -80,15 +88,36 @@ gw_status gw_audio_decoder_open(gw_audio_decoder *d, gw_error *err)
                              d->is_pipe ? " from a pipe" : "", INSTALL_FFMPEG);
 }
 
-/* libsndfile stops at damage; at the length in the header, which for a WAV file that was never closed is 0, and for
- * some MP3 files a guess; and at the end of the first of several MP3 or Ogg files that were joined. */
+/* A WAV chunk is a name of four characters and a size that fits in the file; or a tagger has appended ID3. */
+static bool chunk_starts_at(const gw_audio_decoder *d, int64_t offset)
+{
+    struct {
+        char name[4];
+        uint32_t size;
+    } chunk;
+    if (pread(d->descriptor, &chunk, sizeof chunk, offset) != sizeof chunk || memcmp(chunk.name, "ID3", 3) == 0)
+        return true;
+    for (size_t i = 0; i < sizeof chunk.name; i++)
+        if (chunk.name[i] < ' ' || chunk.name[i] > '~')
+            return false;
+    return le32toh(chunk.size) <= d->file_bytes - offset;
+}
+
+/* libsndfile stops at damage; at the length in the header, which is out of date in a file that was never closed, and a
+ * guess in some MP3 files; and at the end of the first of several files that were joined. */
 static bool stopped_early(const gw_audio_decoder *d)
 {
     enum { TAG_BYTES = 4096 };
     const int container = d->header.format & SF_FORMAT_TYPEMASK;
-    const bool bytes_left = !d->is_pipe && d->file_bytes - lseek(d->descriptor, 0, SEEK_CUR) > TAG_BYTES;
-    return d->sf.error(d->file) != 0 ||
-           (bytes_left && (container == SF_FORMAT_MPEG || container == SF_FORMAT_OGG || d->frames == 0));
+    const int64_t offset = lseek(d->descriptor, 0, SEEK_CUR);
+    if (d->sf.error(d->file) != 0)
+        return true;
+    if (d->is_pipe || d->file_bytes - offset <= TAG_BYTES)
+        return false;
+    if (is_wav(d))
+        return !chunk_starts_at(d, offset) &&
+               !chunk_starts_at(d, offset + 1); /* after an odd size, a byte of padding */
+    return container == SF_FORMAT_MPEG || container == SF_FORMAT_OGG || container == SF_FORMAT_FLAC || d->frames == 0;
 }
 
 static bool is_cut_short(const gw_audio_decoder *d)
@@ -128,7 +157,9 @@ gw_status gw_audio_decoder_read(gw_audio_decoder *d, float *frames, size_t capac
 {
     *count = 0;
     if (d->file) {
-        *count = (size_t)gw_max(d->sf.readf_float(d->file, frames, (sf_count_t)capacity), 0);
+        /* Asked for more than there is, it would read on past the samples' end. */
+        const sf_count_t wanted = gw_min((int64_t)capacity, d->header.frames - d->frames);
+        *count = (size_t)gw_max(d->sf.readf_float(d->file, frames, wanted), 0);
         d->frames += (int64_t)*count;
         if (*count == capacity && d->sf.error(d->file) == 0)
             return GW_OK;

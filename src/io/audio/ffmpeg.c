@@ -24,7 +24,8 @@ static int spawn(gw_ffmpeg *f, int input, int output, int log)
     (void)snprintf(channels, sizeof channels, "%d", f->form.channels);
     /* clang-format off */
     char *const arguments[] = {
-        "ffmpeg", "-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-threads", "1",
+        "ffmpeg", "-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info",
+        f->overruns_wav ? "-ignore_length" : "-threads", "1", /* WAV needs no threads, and only WAV takes the first */
         "-protocol_whitelist", f->reads_pipe ? "pipe" : "file", "-i", f->reads_pipe ? "pipe:0" : "file:/dev/stdin",
         "-vn", "-sn", "-dn", "-map_metadata", "-1", "-ar", rate, "-ac", channels, /* 0 keeps the file's own */
         "-af", "asetpts=N/SR/TB", /* times that start again, as in joined files, are no error */

@@ -10,6 +10,7 @@
 /* A zeroed struct is closed. */
 typedef struct gw_ffmpeg {
     gw_audio_info form; /* a rate and a channel count that are set before the start are imposed on the audio */
+    bool overruns_wav;  /* the file is WAV, and its samples go on past the length in its header */
     gw_cancel_fn cancel;
     void *user;
 
