@@ -16,8 +16,8 @@ def seed():
     torch.manual_seed(0)
 
 
-def read_vector(path, device):
-    with safe_open(path, "pt", device) as file:
+def read_vector(path):
+    with safe_open(path, "pt") as file:
         names, facts = file.keys(), file.metadata()
         options = {name: file.get_tensor(name) for name in names}
     options |= {
@@ -29,17 +29,23 @@ def read_vector(path, device):
     return [options.pop(name) for name in "qkv"], options.pop("out"), float(facts["atol"]), options
 
 
+def on_device(device, operands, options):
+    """The results of every kernel, back on the CPU, where so small a reference is quicker."""
+    moved = {name: value.to(device) if torch.is_tensor(value) else value for name, value in options.items()}
+    return [out.cpu() for out in on_every_kernel(*(operand.to(device) for operand in operands), **moved)]
+
+
 def test_published_vectors(device, shared_data):
     paths = sorted((shared_data / "attention").glob("*.safetensors"))
     assert len(paths) > 60
     for path in paths:
-        operands, published, tolerance, options = read_vector(path, device)
-        for out in on_every_kernel(*operands, **options):
+        operands, published, tolerance, options = read_vector(path)
+        for out in on_device(device, operands, options):
             assert (out.double() - published).abs().max() <= tolerance, path.name
         # In the other types too, which other kernels take.
         for dtype in TYPES:
             rounded = [operand.to(dtype) for operand in operands]
-            for out in on_every_kernel(*rounded, **options):
+            for out in on_device(device, rounded, options):
                 assert_close(out, *rounded, **options)
 
 
