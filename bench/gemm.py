@@ -76,7 +76,7 @@ class Contest:
             copies = [w, *(w.clone() for _ in range(min(COLD_BYTES // (n * k), MOST_COPIES - 1)))]
             self._weights = copies * -(-16 // len(copies))
         else:
-            self._weights = [w] * max(2, min(round(3e11 / (m * n * k)), 50))
+            self._weights = [w] * max(2, min(round(1.5e11 / (m * n * k)), 50))
         self._rows = torch.linspace(0, m - 1, min(m, 32), device=device).long()
         self._expected = self._reference(w)
         self._chains: dict[str, Chain] = {}
@@ -173,7 +173,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--shapes", nargs="+", type=shape_of, metavar="MxNxK", help="in place of the groups' own")
     parser.add_argument("--seconds", type=float, default=0.5, help="the tuner's limit for each shape")
     parser.add_argument("--no-tuning", action="store_true")
-    parser.add_argument("--pause", type=float, default=0.005, help="seconds before each turn at a dense shape")
+    parser.add_argument("--pause", type=float, default=0.015, help="seconds before each turn at a dense shape")
     parser.add_argument("--tactics", action="store_true", help="show what ran")
     parser.add_argument("--device", default="cuda")
     options = parser.parse_args(arguments)

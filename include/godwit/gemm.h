@@ -55,7 +55,7 @@ GW_API void gw_gemm_plan_destroy(gw_gemm_plan *plan);
 /* Set desc->size first. The defaults are filled in, and `kernel` lasts as long as the plan. */
 GW_API void gw_gemm_plan_describe(const gw_gemm_plan *plan, gw_gemm_desc *desc);
 
-/* The bytes that serve every m of the range. Profiling does not change them. */
+/* The bytes that serve every m of the range. Profiling keeps within them. */
 GW_API size_t gw_gemm_plan_workspace(const gw_gemm_plan *plan);
 
 /* Times the tactics for each size in the range, on memory and a stream of its own, and keeps the fastest. The context

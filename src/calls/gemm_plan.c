@@ -101,21 +101,6 @@ static gw_status complete_key(gw_gemm_plan *plan, gw_error *err)
     return GW_OK;
 }
 
-/* Tuning, a run's alignment and its alpha may each lead to any row. */
-static size_t most_workspace(const gw_gemm_plan *plan, gw_gemm_key key)
-{
-    const gw_device *device = &plan->context->device;
-    const gw_kernel *forced = gw_op_find(&gw_gemm_op, key.kernel);
-    size_t most = 0;
-    for (key.unaligned = 0; key.unaligned <= GW_ALL_UNALIGNED; key.unaligned += GW_ALL_UNALIGNED) {
-        const gw_problem problem = gw_gemm_of_key(&key);
-        for (const gw_kernel *kernel = gw_gemm_op.kernels; kernel->name; kernel++)
-            if (kernel->workspace && (!forced || kernel == forced) && !gw_kernel_declines(kernel, device, &problem))
-                most = (size_t)gw_max((int64_t)most, (int64_t)kernel->workspace(device, &problem));
-    }
-    return most;
-}
-
 static gw_status choose_steps(gw_gemm_plan *plan, gw_error *err)
 {
     int64_t least = plan->min_m;
@@ -123,7 +108,7 @@ static gw_status choose_steps(gw_gemm_plan *plan, gw_error *err)
         gw_gemm_key key = plan->key;
         key.m = step->m = (int32_t)gw_min(gw_gemm_bucket(least), plan->key.m);
         GW_TRY(gw_gemm_key_choose(&key, &plan->context->device, &step->choice, err));
-        plan->workspace_bytes = (size_t)gw_max((int64_t)plan->workspace_bytes, (int64_t)most_workspace(plan, key));
+        plan->workspace_bytes = (size_t)gw_max((int64_t)plan->workspace_bytes, (int64_t)step->choice.workspace_bytes);
         least = (int64_t)step->m + 1;
     }
     return GW_OK;
@@ -164,13 +149,20 @@ gw_gemm_key gw_gemm_step_key(const gw_gemm_plan *plan, const gw_gemm_step *step)
     return key;
 }
 
-void gw_gemm_plan_adopt(gw_gemm_plan *plan, const gw_tactics *tactics)
+void gw_gemm_plan_adopt(gw_gemm_plan *plan, const gw_tactics *tactics, size_t workspace_bytes)
 {
+    gw_problem problem = plan->problem;
     for (gw_gemm_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         const gw_gemm_key key = gw_gemm_step_key(plan, step);
         gw_tuned tuned;
-        if (gw_tactics_recall(tactics, &key, &tuned))
-            *step = (gw_gemm_step){step->m, {.kernel = tuned.kernel, .tactic = tuned.tactic}, tuned.microseconds};
+        if (!gw_tactics_recall(tactics, &key, &tuned))
+            continue;
+        problem.gemm.m = step->m;
+        const gw_choice choice = gw_choice_of(tuned.kernel, tuned.tactic, &plan->context->device, &problem);
+        if (choice.workspace_bytes > workspace_bytes)
+            continue;
+        *step = (gw_gemm_step){step->m, choice, tuned.microseconds};
+        plan->workspace_bytes = (size_t)gw_max((int64_t)plan->workspace_bytes, (int64_t)choice.workspace_bytes);
     }
 }
 
@@ -187,7 +179,7 @@ gw_status gw_gemm_plan_create(gw_context *context, const gw_gemm_desc *desc, gw_
     GW_TRY(gw_context_read_tactics(context, err));
     GW_TRY(gw_gemm_plan_make(context, &asked, settings.min_m, out, err));
     (void)pthread_mutex_lock(&context->lock);
-    gw_gemm_plan_adopt(*out, &context->known);
+    gw_gemm_plan_adopt(*out, &context->known, SIZE_MAX);
     (void)pthread_mutex_unlock(&context->lock);
     return GW_OK;
 }
@@ -207,7 +199,7 @@ static gw_status profile_steps(const gw_gemm_plan *plan, const gw_stream *stream
 {
     for (int32_t i = 0; i < plan->step_count; i++) {
         const gw_gemm_key key = gw_gemm_step_key(plan, &plan->steps[i]);
-        GW_TRY(gw_tune(&gw_gemm_op, stream, &key, 1, desc, results, err));
+        GW_TRY(gw_tune(&gw_gemm_op, stream, &key, 1, plan->workspace_bytes, desc, results, err));
         if (desc->progress)
             desc->progress(desc->user, i + 1, plan->step_count);
     }
@@ -225,7 +217,7 @@ gw_status gw_gemm_plan_profile(gw_gemm_plan *plan, const gw_tune_desc *desc, gw_
     GW_TRY(gw_stream_create(&plan->context->device, &stream, err));
     const gw_status tuning = profile_steps(plan, &stream, &settings, &results, err);
     gw_stream_destroy(&stream);
-    gw_gemm_plan_adopt(plan, &results);
+    gw_gemm_plan_adopt(plan, &results, plan->workspace_bytes);
     const gw_status keeping = gw_context_keep_tactics(plan->context, &results, tuning == GW_OK ? err : NULL);
     gw_tactics_release(&results);
     return tuning == GW_OK ? keeping : tuning;

@@ -27,5 +27,5 @@ gw_status gw_gemm_plan_make(gw_context *context, const gw_gemm_key *asked, int64
 
 gw_gemm_key gw_gemm_step_key(const gw_gemm_plan *plan, const gw_gemm_step *step);
 
-/* Gives each step its tactic from the table, if that has one. */
-void gw_gemm_plan_adopt(gw_gemm_plan *plan, const gw_tactics *tactics);
+/* Gives each step its tactic from the table, if that has one that needs no more than this workspace. */
+void gw_gemm_plan_adopt(gw_gemm_plan *plan, const gw_tactics *tactics, size_t workspace_bytes);

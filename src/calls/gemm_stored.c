@@ -80,7 +80,7 @@ gw_status gw_gemm_plan_load(gw_context *context, const void *bytes, size_t size,
     if (status == GW_OK)
         status = gw_document_get_tactics(document, &context->device, &listener, &tactics, err);
     if (status == GW_OK) {
-        gw_gemm_plan_adopt(plan, &tactics);
+        gw_gemm_plan_adopt(plan, &tactics, SIZE_MAX);
         *out = plan;
     } else {
         gw_error_prefix(err, "%s", listener.source);

@@ -61,20 +61,24 @@ static gw_status explain_refusal(const gw_op *op, const gw_device *device, const
 {
     char problem_text[192], reasons[sizeof err->reason] = "";
     op->describe(problem, problem_text, sizeof problem_text);
-    for (const gw_kernel *kernel = op->kernels; kernel->name; kernel++)
+    for (const gw_kernel *kernel = op->kernels; kernel->name; kernel++) {
+        const char *reason = gw_kernel_declines(kernel, device, problem);
         gw_text_append(reasons, sizeof reasons, "%s%s %s", kernel == op->kernels ? "" : "; ", kernel->name,
-                       gw_kernel_declines(kernel, device, problem));
+                       reason ? reason : "needs more workspace");
+    }
     return GW_FAIL(err, GW_UNSUPPORTED, "no %s kernel takes %s on %s: %s", op->name, problem_text, device->name,
                    reasons);
 }
 
-static gw_status choose_among_all(const gw_op *op, const gw_device *device, const gw_problem *problem, gw_choice *out,
-                                  gw_error *err)
+static gw_status choose_among_all(const gw_op *op, const gw_device *device, const gw_problem *problem,
+                                  size_t workspace_bytes, gw_choice *out, gw_error *err)
 {
     const gw_kernel *chosen = NULL;
     gw_candidate lowest = {0};
     for (const gw_kernel *kernel = op->kernels; kernel->name; kernel++) {
         if ((chosen && !kernel->tactics) || gw_kernel_declines(kernel, device, problem))
+            continue;
+        if (kernel->workspace && kernel->workspace(device, problem) > workspace_bytes)
             continue;
         const gw_candidate best = best_tactic(op, kernel, device, problem);
         if (!chosen || best.microseconds < lowest.microseconds) {
@@ -110,8 +114,8 @@ static gw_status choose_row(const gw_op *op, const gw_device *device, const gw_p
     return GW_OK;
 }
 
-gw_status gw_op_choose_named(const gw_op *op, const gw_device *device, const gw_problem *problem, const char *name,
-                             gw_choice *out, gw_error *err)
+gw_status gw_op_choose_within(const gw_op *op, const gw_device *device, const gw_problem *problem, const char *name,
+                              size_t workspace_bytes, gw_choice *out, gw_error *err)
 {
     *out = (gw_choice){0};
     gw_status status = op->validate(problem, err);
@@ -119,7 +123,14 @@ gw_status gw_op_choose_named(const gw_op *op, const gw_device *device, const gw_
         gw_error_prefix(err, "%s", op->name);
         return status;
     }
-    return name ? choose_row(op, device, problem, name, out, err) : choose_among_all(op, device, problem, out, err);
+    return name ? choose_row(op, device, problem, name, out, err)
+                : choose_among_all(op, device, problem, workspace_bytes, out, err);
+}
+
+gw_status gw_op_choose_named(const gw_op *op, const gw_device *device, const gw_problem *problem, const char *name,
+                             gw_choice *out, gw_error *err)
+{
+    return gw_op_choose_within(op, device, problem, name, SIZE_MAX, out, err);
 }
 
 gw_status gw_op_choose(const gw_op *op, const gw_device *device, const gw_problem *problem, gw_choice *out,

@@ -51,6 +51,10 @@ gw_status gw_op_choose(const gw_op *op, const gw_device *device, const gw_proble
 gw_status gw_op_choose_named(const gw_op *op, const gw_device *device, const gw_problem *problem, const char *name,
                              gw_choice *out, gw_error *err);
 
+/* The same, passing over rows that need more workspace, unless one is named. */
+gw_status gw_op_choose_within(const gw_op *op, const gw_device *device, const gw_problem *problem, const char *name,
+                              size_t workspace_bytes, gw_choice *out, gw_error *err);
+
 /* NULL if the table has no such row. */
 const gw_kernel *gw_op_find(const gw_op *op, const char *name);
 

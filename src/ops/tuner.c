@@ -56,6 +56,7 @@ typedef struct tuner {
     const gw_tune_desc *desc;
     member members[GW_MOST_TUNED_TOGETHER];
     int count;
+    size_t workspace_bytes;
     int64_t cold_bytes; /* that must pass through the cache before the same weights come again */
 } tuner;
 
@@ -103,24 +104,33 @@ static gw_status enter(member *m, contestant entrant, gw_error *err)
     return GW_OK;
 }
 
-/* The last row that accepts is a fallback, many times slower, unless it is the only one. */
+/* The last row that accepts is many times slower than any other. */
+static bool is_fallback(const gw_kernel *kernel, const gw_device *device, const gw_problem *problem)
+{
+    for (const gw_kernel *later = kernel + 1; later->name; later++)
+        if (!gw_kernel_declines(later, device, problem))
+            return false;
+    return true;
+}
+
 static gw_status list_field(const tuner *t, member *m, gw_error *err)
 {
     const gw_device *device = t->stream->device;
     const char *forced = m->key.kernel[0] ? m->key.kernel : NULL;
     GW_TRY(gw_op_choose_named(t->op, device, &m->problem, forced, &m->untuned.choice, err));
     for (const gw_kernel *kernel = t->op->kernels; kernel->name; kernel++) {
-        if ((forced && kernel != m->untuned.choice.kernel) || gw_kernel_declines(kernel, device, &m->problem))
+        if (kernel != m->untuned.choice.kernel &&
+            (forced || gw_kernel_declines(kernel, device, &m->problem) || is_fallback(kernel, device, &m->problem)))
             continue;
         gw_candidate offered[GW_MAX_TACTICS];
         const int count = gw_op_candidates(t->op, kernel, device, &m->problem, offered);
         for (int i = 0; i < count; i++) {
             const gw_choice choice = gw_choice_of(kernel, offered[i].tactic, device, &m->problem);
-            GW_TRY(enter(m, (contestant){choice, offered[i].microseconds}, err));
+            if (choice.workspace_bytes <= t->workspace_bytes ||
+                choice.workspace_bytes <= m->untuned.choice.workspace_bytes)
+                GW_TRY(enter(m, (contestant){choice, offered[i].microseconds}, err));
         }
     }
-    if (m->count > 1 && !m->field[m->count - 1].choice.kernel->tactics)
-        m->count--;
     qsort(m->field, m->count, sizeof *m->field, by_time);
     return GW_OK;
 }
@@ -371,12 +381,12 @@ static gw_status tune_all(tuner *t, const gw_gemm_key *keys, gw_tactics *results
     return GW_OK;
 }
 
-gw_status gw_tune(const gw_op *op, const gw_stream *stream, const gw_gemm_key *keys, int count,
+gw_status gw_tune(const gw_op *op, const gw_stream *stream, const gw_gemm_key *keys, int count, size_t workspace_bytes,
                   const gw_tune_desc *desc, gw_tactics *results, gw_error *err)
 {
     enum { COLD_GPU_BYTES = 250 << 20, COLD_CPU_BYTES = 32 << 20, SHARE_OF_MEMORY = 64 };
     const gw_device *device = stream->device;
-    tuner t = {.op = op, .stream = stream, .desc = desc, .count = count};
+    tuner t = {.op = op, .stream = stream, .desc = desc, .count = count, .workspace_bytes = workspace_bytes};
     t.cold_bytes =
         gw_min(device->kind == GW_CUDA ? COLD_GPU_BYTES : COLD_CPU_BYTES, device->memory_bytes / SHARE_OF_MEMORY);
     const int previous = gw_stream_enter(stream);

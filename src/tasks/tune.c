@@ -64,7 +64,7 @@ static gw_status tune_groups(tuning *t, gw_error *err)
         }
         if (t->desc.progress)
             t->desc.progress(t->desc.user, done, (int64_t)t->list.listed.count);
-        GW_TRY(gw_tune(&gw_gemm_op, &t->stream, group->keys, group->count, &t->desc, &t->results, err));
+        GW_TRY(gw_tune(&gw_gemm_op, &t->stream, group->keys, group->count, SIZE_MAX, &t->desc, &t->results, err));
         done += group->count;
     }
     if (t->desc.progress)

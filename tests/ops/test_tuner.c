@@ -97,7 +97,7 @@ static gw_status tune(outcome *o)
     const gw_tune_desc desc = {.report = check_report, .cancel = cancels, .warning = count_warning, .user = o};
     gw_device device = described_cpu(GW_CPU_PLAIN);
     device.memory_bytes = 1 << 30;
-    return gw_tune(&op, &(gw_stream){.device = &device}, &every_option, 1, &desc, &o->results, NULL);
+    return gw_tune(&op, &(gw_stream){.device = &device}, &every_option, 1, SIZE_MAX, &desc, &o->results, NULL);
 }
 
 static void the_fastest_right_tactic_wins(void **state)
