@@ -92,7 +92,7 @@ static gw_status pose(const gw_gemm_plan *plan, const gw_gemm_args *args, gw_pro
     GW_TRY(gw_gemm_op.validate(problem, err));
 
     const gw_gemm_step *step = step_for(plan, args->m);
-    *out = (gw_gemm_step){0};
+    out->microseconds = 0;
     if (gw_gemm_unaligned(gemm) != plan->key.unaligned || gw_kernel_declines(step->choice.kernel, device, problem))
         return gw_op_choose_within(&gw_gemm_op, device, problem, plan->key.kernel[0] ? plan->key.kernel : NULL,
                                    plan->workspace_bytes, &out->choice, err);

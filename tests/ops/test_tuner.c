@@ -5,7 +5,8 @@
 #include "problems.h"
 
 /* A tactic's stages. The faulty ones are the quickest, and the estimates rank all of them backwards. */
-enum { SLOW = 1, QUICK, DROPS_A_SLAB, SKIPS_THE_LAST_ROW, SKIPS_MOMENTS, REFUSES, KINDS = REFUSES };
+enum { SLOW = 1, QUICK, DROPS_A_SLAB, SKIPS_THE_LAST_ROW, SKIPS_MOMENTS, REFUSES };
+enum { KINDS = REFUSES };
 
 static const void *last_weights;
 static int repeated_weights;

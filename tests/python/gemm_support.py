@@ -35,11 +35,14 @@ def factors(device, *shape):
     return torch.rand(shape, device=device) + 0.5
 
 
-def sum_error(x, fast_accumulation):
-    """As docs/gemm.md states it: a share of the sum of the products' magnitudes."""
+def sum_error(x, tokens, weights, fast_accumulation):
+    """As docs/gemm.md states it, for terms of like size."""
+    magnitudes = tokens.abs() @ weights.abs().T
     if x.dtype != E4M3 or not x.is_cuda:
-        return 2.0**-18
-    return 2.0**-10 + (x.shape[-1] * 2.0**-18 if fast_accumulation else 0)
+        return 2.0**-18 * magnitudes
+    # Each product loses half of the sum's 13th bit on average, and the running sum averages half of the last.
+    drift = x.shape[-1] * 2.0**-15 * (tokens @ weights.T).abs() if fast_accumulation else 0
+    return 2.0**-10 * magnitudes + drift
 
 
 def assert_right(y, x, w, *, alpha=1.0, x_scale=1.0, w_scale=1.0, bias=None, activation=None, residual=None, **options):
@@ -53,7 +56,7 @@ def assert_right(y, x, w, *, alpha=1.0, x_scale=1.0, w_scale=1.0, bias=None, act
     addend = torch.zeros_like(value) if residual is None else residual.double().reshape(value.shape)
     rounding = torch.finfo(y.dtype)
     # No activation is steeper than 1.13. Theirs are approximations, as good as the result's type shows.
-    bound = 1.13 * sum_error(x, options.get("fast_accumulation")) * abs(alpha) * (tokens.abs() @ weights.abs().T)
+    bound = 1.13 * abs(alpha) * sum_error(x, tokens, weights, options.get("fast_accumulation"))
     bound += max(rounding.eps, 2.0**-20) * (
         value.abs() + addend.abs() + (1 + sums.abs() if activation else rounding.tiny)
     )
