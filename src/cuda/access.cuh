@@ -46,6 +46,22 @@ __device__ __forceinline__ void store_if(bool wanted, uint32_t *to, uint32_t val
     asm volatile(GW_IF_WANTED(2, "st.global.b32 [%0], %1")::"l"(to), "r"(value), "r"(static_cast<int>(wanted)));
 }
 
+__device__ __forceinline__ void store_if(bool wanted, uint16_t *to, uint16_t value)
+{
+    asm volatile(GW_IF_WANTED(2, "st.global.b16 [%0], %1")::"l"(to), "h"(value), "r"(static_cast<int>(wanted)));
+}
+
+__device__ __forceinline__ void store_if(bool wanted, float *to, float value)
+{
+    store_if(wanted, reinterpret_cast<uint32_t *>(to), __float_as_uint(value));
+}
+
+__device__ __forceinline__ void store_if(bool wanted, float2 *to, float2 value)
+{
+    asm volatile(GW_IF_WANTED(3, "st.global.v2.f32 [%0], {%1, %2}")::"l"(to), "f"(value.x), "f"(value.y),
+                 "r"(static_cast<int>(wanted)));
+}
+
 __device__ __forceinline__ void store_if(bool wanted, uint4 *to, uint4 value)
 {
     asm volatile(GW_IF_WANTED(5, "st.global.v4.b32 [%0], {%1, %2, %3, %4}")::"l"(to), "r"(value.x), "r"(value.y),
@@ -80,6 +96,15 @@ __device__ __forceinline__ float4 read_shared_if(bool wanted, uint32_t address)
     float4 value = {};
     asm volatile(GW_IF_WANTED(5, "ld.shared.v4.f32 {%0, %1, %2, %3}, [%4]")
                  : "+f"(value.x), "+f"(value.y), "+f"(value.z), "+f"(value.w)
+                 : "r"(address), "r"(static_cast<int>(wanted)));
+    return value;
+}
+
+__device__ __forceinline__ float2 read_shared_pair_if(bool wanted, uint32_t address)
+{
+    float2 value = {};
+    asm volatile(GW_IF_WANTED(3, "ld.shared.v2.f32 {%0, %1}, [%2]")
+                 : "+f"(value.x), "+f"(value.y)
                  : "r"(address), "r"(static_cast<int>(wanted)));
     return value;
 }

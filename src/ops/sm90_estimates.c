@@ -10,20 +10,6 @@ static float microseconds(double clocks)
     return (float)(clocks / 1800);
 }
 
-/* The bytes that all blocks read from L2, where none share a load. */
-static double traffic(const gw_gemm_problem *gemm, gw_tactic tactic)
-{
-    return (double)gw_sm90_tiles(gemm, tactic) * (tactic.tile_m + tactic.tile_n) * (double)gemm->k *
-           gw_dtype_size(gemm->x.dtype);
-}
-
-float gw_sm90_resident_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
-{
-    double waves = (double)gw_ceil_div(gw_sm90_tiles(gemm, tactic), device->processors);
-    double x_bytes = 2.0 * tactic.tile_m * (double)gemm->k;
-    return microseconds(3360 + waves * x_bytes / 684 + traffic(gemm, tactic) / 2570);
-}
-
 /* One slab takes the longest of its products, the loop around them, and its loads. */
 static double dense_slab(gw_tactic tactic, int sharing, double blocks, bool ring_wraps)
 {
@@ -59,21 +45,4 @@ float gw_sm90_dense_estimate(const gw_device *device, const gw_gemm_problem *gem
     double crowding = (leaves_room ? 1930 : 3620) * blocks / device->processors;
     return microseconds(2000 + slabs * dense_slab(tactic, sharing, blocks, slabs > tactic.stages) +
                         exposed_epilogues * dense_epilogue(gemm, tactic, divides_k) + clustering + crowding);
-}
-
-float gw_sm90_split_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
-{
-    double waves = (double)gw_ceil_div(gw_sm90_tiles(gemm, tactic), gw_sm90_resident_clusters(device, tactic.cluster));
-    double slabs = (double)gw_ceil_div(gw_sm90_slabs(gemm), tactic.cluster);
-    double area = tactic.tile_m * tactic.tile_n;
-    bool fp32 = gemm->x.dtype == GW_F32;
-    if (!fp32)
-        return microseconds(4610 + waves * (slabs * area / 32 + 1.02 * area) + traffic(gemm, tactic) / 4250);
-
-    bool fits_twice =
-        tactic.tile_n == 64 && gw_sm90_split_shared_bytes(tactic, fp32) <= gw_sm90_half_shared_bytes(device);
-    /* One warpgroup cannot keep the tensor cores busy, which shows once the rows fill several tiles. */
-    double per_element = tactic.tile_n == 64 && gemm->m > 64 ? 0.12 : 0.0654;
-    double block = slabs * (407 + per_element * area) + 1.04 * area + (tactic.cluster > 1 ? 647 : 0);
-    return microseconds(1990 + (1 + (waves - 1) * (fits_twice ? 0.887 : 1)) * block + traffic(gemm, tactic) / 7000);
 }

@@ -3,9 +3,10 @@
 
 #include "problem/sm90_shapes.h"
 
-float gw_sm90_resident_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic);
+/* Estimates fitted to whole models come out at about this multiple of the time in a plain chain. */
+#define GW_SM90_ESTIMATE_SCALE 1.35
+
 float gw_sm90_dense_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic, bool divides_k);
-float gw_sm90_split_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic);
 
 static inline int64_t gw_sm90_slabs(const gw_gemm_problem *gemm)
 {

@@ -14,11 +14,6 @@ enum {
 /* X(tile_m, tile_n) */
 #define GW_SM90_DENSE_TILES(X)                                                                                         \
     X(64, 32) X(64, 64) X(64, 96) X(128, 64) X(128, 96) X(128, 128) X(128, 160) X(128, 192) X(128, 256)
-#define GW_SM90_SPLIT_TILES(X) X(8, 64) X(16, 64) X(32, 64) X(64, 64) X(32, 128) X(64, 128)
-#define GW_SM90_TF32X3_TILES(X) X(16, 64) X(32, 64) X(64, 64) X(64, 128) X(96, 128)
-/* X(tile_m, tile_n, stages), where a stage is a slab that each warp holds in registers */
-#define GW_SM90_RESIDENT_TILES(X)                                                                                      \
-    X(8, 16, 2) X(8, 32, 2) X(16, 16, 2) X(16, 32, 2) X(16, 48, 2) X(8, 16, 4) X(16, 16, 4)
 
 /* Warpgroups can take a tile each if its sums fit one group's registers. */
 #define GW_SM90_DENSE_CAN_TAKE_TURNS(tile_m, tile_n, with_residual)                                                    \
@@ -64,40 +59,6 @@ GW_INLINE int gw_sm90_dense_shared_bytes(gw_tactic tactic, bool divides_k)
 {
     return GW_SM90_HEADER_BYTES + tactic.stages * (tactic.tile_m + tactic.tile_n) * GW_SM90_SLAB_BYTES +
            2 * (12 * tactic.tile_n + 16 * tactic.tile_m) + (divides_k ? gw_sm90_dense_inbox_bytes(tactic) : 0);
-}
-
-/* FP32 activations take a second plane, for their low bits. */
-GW_INLINE int gw_sm90_split_stage_bytes(int tile_m, int tile_n, bool fp32)
-{
-    return ((fp32 ? 2 : 1) * tile_m + tile_n) * GW_SM90_SLAB_BYTES;
-}
-
-/* The pairs of tokens that each block of a cluster finishes. */
-GW_INLINE int gw_sm90_split_owned_pairs(int tile_m, int cluster)
-{
-    return (tile_m / 2 + cluster - 1) / cluster;
-}
-
-/* One pair's partial sums; the padding spreads a warp's stores over the banks. */
-GW_INLINE int gw_sm90_split_pair_bytes(int tile_n)
-{
-    return tile_n * 8 + 32;
-}
-
-/* After the stages come every block's partial sums for the owned pairs, then 16 bytes of statistics a token. */
-GW_INLINE int gw_sm90_split_shared_bytes(gw_tactic tactic, bool fp32)
-{
-    int pairs = gw_sm90_split_owned_pairs(tactic.tile_m, tactic.cluster);
-    return GW_SM90_HEADER_BYTES + tactic.stages * gw_sm90_split_stage_bytes(tactic.tile_m, tactic.tile_n, fp32) +
-           pairs * (tactic.cluster * gw_sm90_split_pair_bytes(tactic.tile_n) + 2 * 16);
-}
-
-/* The most warps that may divide k, given the registers that a thread needs for the tile. */
-#define GW_SM90_RESIDENT_WARP_LIMIT(tile_n, stages) ((tile_n) * (stages) > 64 ? 8 : 12)
-
-GW_INLINE int64_t gw_sm90_resident_warps(gw_tactic tactic, int64_t k)
-{
-    return gw_ceil_div(2 * k, (int64_t)tactic.stages * GW_SM90_SLAB_BYTES);
 }
 
 /* The clusters that run at once at one block a multiprocessor. A cluster stays inside a group of at most 18

@@ -1,8 +1,9 @@
-/* The 16-bit GEMM for a few rows of a small layer, where only latency counts.
+/* The GEMM for a few rows of a small layer, where only latency counts.
  *
  * A block's weights all wait in registers before the previous kernel ends. What remains is one trip to L2 for X, a few
  * products and one barrier; every address is computed beforehand, since a lone warp needs several clocks an
- * instruction. It uses mma.sync, because the warps of a wgmma cannot divide k.
+ * instruction. It uses mma.sync, because the warps of a wgmma cannot divide k. Operands in e4m3 are widened to 16 bits,
+ * the weights before the wait.
  *
  * Work    A block takes TILE_N rows of W and TILE_M tokens, and computes Y^T. Each warp loads and multiplies SLABS x 64
  *         of k on its own. Further warps, one for 8 tokens, read the rows' statistics. Then a thread adds up the
@@ -17,7 +18,8 @@
  * Edges   TMA fills with zeros past m, n and k; stores are masked. Dead rows are computed like live ones. */
 #include "cuda/sm90/gemm_epilogue.cuh"
 #include "cuda/sm90/tma.cuh"
-#include "problem/sm90_shapes.h"
+#include "cuda/sm90/widen.cuh"
+#include "problem/sm90_split_shapes.h"
 
 namespace
 {
@@ -33,18 +35,11 @@ struct resident_arguments {
     int multiplying_warps, working_warps; /* the first of which multiply, and the first of which finish */
 };
 
+/* A tile's SLABS count 64 of k each, which e4m3 stores in half as many. */
 template <typename T>
-__device__ __forceinline__ void multiply(float (&sums)[4], const uint32_t *w, const uint32_t *x)
+__host__ __device__ constexpr int stored_slabs(int slabs)
 {
-#define GW_MMA(type)                                                                                                   \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                                         \
-        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                         \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                   \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "r"(x[0]), "r"(x[1]))
-    if constexpr (std::is_same_v<T, f16>)
-        GW_MMA("f16");
-    else
-        GW_MMA("bf16");
+    return IS_E4M3<T> ? slabs / 2 : slabs;
 }
 
 template <int TILE_M, int TILE_N, int SLABS>
@@ -55,9 +50,10 @@ struct resident_tile {
     static_assert(TILE_M / 2 * PAIR_BYTES <= WARP_BYTES, "the sums reuse the operands' memory");
 };
 
-template <typename T, int TILE_M, int TILE_N, int SLABS>
+template <typename X, typename W, int TILE_M, int TILE_N, int SLABS>
 struct resident_multiplier {
     using tile = resident_tile<TILE_M, TILE_N, SLABS>;
+    using operand = std::conditional_t<IS_E4M3<X>, f16, X>;
     static constexpr int TOKEN_GROUPS = TILE_M / 8;
     static constexpr int ROW_GROUPS = TILE_N / 16;
 
@@ -66,11 +62,12 @@ struct resident_multiplier {
     uint32_t full, memory;
     uint32_t w[ROW_GROUPS][4 * SLABS][4];
 
+    template <typename T>
     __device__ __forceinline__ void start_load(tma_source source, int first_row, int rows) const
     {
         if (elect_lane()) {
-            barrier_expect(full, SLABS * rows * SLAB_BYTES);
-            load_box(memory, full, source, {0, first_row, warp * SLABS});
+            barrier_expect(full, stored_slabs<T>(SLABS) * rows * SLAB_BYTES);
+            load_box(memory, full, source, {0, first_row, warp * stored_slabs<T>(SLABS)});
         }
     }
 
@@ -78,16 +75,46 @@ struct resident_multiplier {
     __device__ __forceinline__ void take_weights()
     {
         const int lane = lane_index();
-        const int row = lane % 8 * 2 + lane / 8 % 2;
         barrier_wait(full, 0);
 #pragma unroll
-        for (int group = 0; group < ROW_GROUPS; group++)
+        for (int group = 0; group < ROW_GROUPS; group++) {
+            if constexpr (IS_E4M3<W>) {
+                const int row = 16 * group + lane / 4 * 2;
 #pragma unroll
-            for (int step = 0; step < 4 * SLABS; step++)
-                load_fragment(w[group][step], memory + (step / 4 * TILE_N + 16 * group + row) * SLAB_BYTES +
-                                                  ((step % 4 * 2 + lane / 16) ^ row % 8) * 16);
+                for (int piece = 0; piece < SLABS; piece++)
+                    read_widened_rows<operand>(w[group] + PIECE_PRODUCTS * piece,
+                                               memory + piece / 2 * TILE_N * SLAB_BYTES, {row, row + 1}, piece % 2);
+            } else {
+                const int row = lane % 8 * 2 + lane / 8 % 2;
+#pragma unroll
+                for (int step = 0; step < 4 * SLABS; step++)
+                    load_fragment(w[group][step], memory + (step / 4 * TILE_N + 16 * group + row) * SLAB_BYTES +
+                                                      ((step % 4 * 2 + lane / 16) ^ row % 8) * 16);
+            }
+        }
+        pin(w);
         publish_to_async_proxy();
         __syncwarp();
+    }
+
+    /* The second operands of four products, in the order of k that the weights have. */
+    __device__ __forceinline__ void read_tokens(uint32_t (&x)[8], int group, int piece) const
+    {
+        constexpr int X_BYTES = TILE_M * SLAB_BYTES;
+        const int lane = lane_index();
+        if constexpr (IS_E4M3<X>) {
+            read_widened_piece<operand>(x, memory + piece / 2 * X_BYTES, 8 * group + lane / 4, piece % 2);
+        } else if constexpr (IS_E4M3<W>) {
+#pragma unroll
+            for (int half = 0; half < 2; half++)
+                read_wide_half(x + 4 * half, memory + piece / 2 * 2 * X_BYTES, X_BYTES, 8 * group + lane / 4, piece % 2,
+                               half);
+        } else {
+#pragma unroll
+            for (int half = 0; half < 2; half++)
+                load_fragment(x + 4 * half, memory + piece * X_BYTES + (8 * group + lane % 8) * SLAB_BYTES +
+                                                ((4 * half + lane / 8) ^ lane % 8) * 16);
+        }
     }
 
     __device__ __forceinline__ void multiply_tokens() const
@@ -96,16 +123,16 @@ struct resident_multiplier {
         float sums[TOKEN_GROUPS][ROW_GROUPS][4] = {};
         barrier_wait(full, 1);
 #pragma unroll
-        for (int step = 0; step < 4 * SLABS; step += 2) {
+        for (int piece = 0; piece < SLABS; piece++) {
 #pragma unroll
             for (int tokens = 0; tokens < TOKEN_GROUPS; tokens++) {
-                uint32_t x[4];
-                load_fragment(x, memory + (step / 4 * TILE_M + 8 * tokens + lane % 8) * SLAB_BYTES +
-                                     ((step % 4 * 2 + lane / 8) ^ lane % 8) * 16);
+                uint32_t x[8];
+                read_tokens(x, tokens, piece);
 #pragma unroll
-                for (int i = 0; i < 2 * ROW_GROUPS; i++)
-                    multiply<T>(sums[tokens][i % ROW_GROUPS], w[i % ROW_GROUPS][step + i / ROW_GROUPS],
-                                x + i / ROW_GROUPS * 2);
+                for (int i = 0; i < PIECE_PRODUCTS * ROW_GROUPS; i++)
+                    multiply_warp<operand>(sums[tokens][i % ROW_GROUPS],
+                                           w[i % ROW_GROUPS][PIECE_PRODUCTS * piece + i / ROW_GROUPS],
+                                           x + i / ROW_GROUPS * 2);
             }
         }
         __syncwarp();
@@ -128,6 +155,7 @@ struct resident_finisher {
     int rows_inside, stores_moment;
     uint32_t sums, statistics;
     float2 constants[2];
+    float scales[2];
     const uint32_t *residual_rows[2];
     uint32_t *y_rows[2];
     uint32_t *moment;
@@ -148,6 +176,7 @@ struct resident_finisher {
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             constants[i] = constants_of_column(gemm, column + i);
+            scales[i] = scale_of_column(gemm, column + i);
             residual_rows[i] =
                 static_cast<const uint32_t *>(gemm.residual.data) + ((row + i) * gemm.residual.stride + column) / 2;
             y_rows[i] = static_cast<uint32_t *>(gemm.y.data) + ((row + i) * gemm.y.stride + column) / 2;
@@ -198,7 +227,7 @@ struct resident_finisher {
         add_sums(y);
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            y[i] = y[i] * rows[i % 2 * 4] + constants[i / 2].x;
+            y[i] = y[i] * (scales[i / 2] * rows[i % 2 * 4]) + constants[i / 2].x;
         activate(a.curve, y);
         float moments[4];
 #pragma unroll
@@ -219,12 +248,14 @@ struct resident_finisher {
 __device__ __forceinline__ void read_statistics(const resident_arguments &a, uint32_t shared, int first_row, int token)
 {
     wait_for_previous_kernel();
+    float scale = scale_at(a.gemm.x_scale, first_row + token, a.gemm.m);
     row_statistics statistics = statistics_of_row<12, 4>(a.norms, first_row + token);
+    statistics.x_scale *= scale;
     if (lane_index() % 4 == 0)
         shared_pointer<row_statistics>(shared + STATISTICS_OFFSET)[token] = statistics;
 }
 
-template <typename T, int TILE_M, int TILE_N, int SLABS>
+template <typename X, typename W, typename Y, int TILE_M, int TILE_N, int SLABS>
 __global__ void __launch_bounds__((GW_SM90_RESIDENT_WARP_LIMIT(TILE_N, SLABS) + TILE_M / 8) * WARP)
     gemm_resident(const __grid_constant__ resident_arguments a)
 {
@@ -232,6 +263,7 @@ __global__ void __launch_bounds__((GW_SM90_RESIDENT_WARP_LIMIT(TILE_N, SLABS) + 
     const uint32_t shared = shared_base();
     const int warp = warp_index();
     const int first_row = static_cast<int>(blockIdx.y) * TILE_M;
+    /* All of a block's weights are one load, so every overlap ratio means its start. */
     admit_next_kernel();
     if (warp >= a.working_warps) {
         if (elect_lane())
@@ -242,9 +274,9 @@ __global__ void __launch_bounds__((GW_SM90_RESIDENT_WARP_LIMIT(TILE_N, SLABS) + 
     }
 
     const bool multiplies = warp < a.multiplying_warps;
-    resident_multiplier<T, TILE_M, TILE_N, SLABS> multiplier = {
+    resident_multiplier<X, W, TILE_M, TILE_N, SLABS> multiplier = {
         a, warp, shared + 8 * warp, shared + GW_SM90_HEADER_BYTES + warp * tile::WARP_BYTES};
-    resident_finisher<T, TILE_M, TILE_N, SLABS> finisher = {a};
+    resident_finisher<Y, TILE_M, TILE_N, SLABS> finisher = {a};
     if (elect_lane()) {
         barrier_init(multiplier.full, 1);
         publish_barriers();
@@ -253,12 +285,13 @@ __global__ void __launch_bounds__((GW_SM90_RESIDENT_WARP_LIMIT(TILE_N, SLABS) + 
     if (!a.gemm.constant_weights)
         wait_for_previous_kernel();
     if (multiplies)
-        multiplier.start_load({a.w_map, EVICT_FIRST}, static_cast<int>(blockIdx.x) * TILE_N, TILE_N);
+        multiplier.template start_load<W>({a.w_map, gridDim.y == 1 ? EVICT_FIRST : EVICT_NORMAL},
+                                          static_cast<int>(blockIdx.x) * TILE_N, TILE_N);
     finisher.prepare(shared);
     if (multiplies) {
         multiplier.take_weights();
         wait_for_previous_kernel();
-        multiplier.start_load({a.x_map}, first_row, TILE_M);
+        multiplier.template start_load<X>({a.x_map}, first_row, TILE_M);
         finisher.load_residual();
         multiplier.multiply_tokens();
     } else {
@@ -273,37 +306,51 @@ __global__ void __launch_bounds__((GW_SM90_RESIDENT_WARP_LIMIT(TILE_N, SLABS) + 
 /* A box is several slabs of some rows, one slab after the other. */
 gw_status map_slabs(CUtensorMap *map, gw_matrix matrix, int64_t rows, int64_t k, int box_rows, int slabs, gw_error *err)
 {
-    constexpr int SLAB = SLAB_BYTES / 2;
-    const gw_axis axes[] = {{SLAB, 1, SLAB}, {rows, matrix.stride, box_rows}, {k / SLAB, SLAB, slabs}};
+    const int width = SLAB_BYTES / gw_dtype_size(matrix.dtype);
+    const gw_axis axes[] = {{width, 1, width}, {rows, matrix.stride, box_rows}, {k / width, width, slabs}};
     return gw_tensor_map(map, matrix.data, matrix.dtype, axes, GW_COUNT(axes), err);
 }
 
-template <typename T, int TILE_M, int TILE_N, int SLABS>
+template <typename X, typename W, typename Y, int TILE_M, int TILE_N, int SLABS>
 gw_status launch_tile(const gw_stream *stream, const gw_call *call, gw_error *err)
 {
     using tile = resident_tile<TILE_M, TILE_N, SLABS>;
     const gw_gemm_problem &gemm = call->problem.gemm;
     const dim3 grid(gw_ceil_div(gemm.n, TILE_N), gw_ceil_div(gemm.m, TILE_M));
     resident_arguments a = {{}, {}, gemm, curve_of(gemm.activation), folded_norms_of(gemm)};
-    GW_TRY(map_slabs(&a.x_map, gemm.x, gemm.m, gemm.k, TILE_M, SLABS, err));
-    GW_TRY(map_slabs(&a.w_map, gemm.w, gemm.n, gemm.k, TILE_N, SLABS, err));
+    GW_TRY(map_slabs(&a.x_map, gemm.x, gemm.m, gemm.k, TILE_M, stored_slabs<X>(SLABS), err));
+    GW_TRY(map_slabs(&a.w_map, gemm.w, gemm.n, gemm.k, TILE_N, stored_slabs<W>(SLABS), err));
     a.multiplying_warps = static_cast<int>(gw_sm90_resident_warps(call->tactic, gemm.k));
     a.working_warps = static_cast<int>(gw_max(a.multiplying_warps, tile::FINISHING_WARPS));
     launch_shape shape = {grid, (a.working_warps + TILE_M / 8) * WARP,
                           GW_SM90_HEADER_BYTES + a.multiplying_warps * tile::WARP_BYTES, 0};
-    return launch(stream, gemm_resident<T, TILE_M, TILE_N, SLABS>, shape, a, err);
+    return launch(stream, gemm_resident<X, W, Y, TILE_M, TILE_N, SLABS>, shape, a, err);
+}
+
+template <typename X, typename W, typename Y>
+gw_status launch_types(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    const gw_tactic &tactic = call->tactic;
+#define TILE(m, n, slabs)                                                                                              \
+    if (tactic.tile_m == (m) && tactic.tile_n == (n) && tactic.stages == (slabs))                                      \
+        return launch_tile<X, W, Y, m, n, slabs>(stream, call, err);
+    GW_SM90_RESIDENT_TILES(TILE)
+    return GW_FAIL(err, GW_INVALID, "sm90_resident has no %d x %d tile of %d stages", tactic.tile_m, tactic.tile_n,
+                   tactic.stages);
+}
+
+template <typename Y>
+gw_status launch_for_result(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    const gw_gemm_problem &gemm = call->problem.gemm;
+    if (gemm.x.dtype == GW_E4M3)
+        return launch_types<e4m3, e4m3, Y>(stream, call, err);
+    return (gemm.w.dtype == GW_E4M3 ? launch_types<Y, e4m3, Y> : launch_types<Y, Y, Y>)(stream, call, err);
 }
 
 } // namespace
 
 gw_status gw_gemm_sm90_resident(const gw_stream *stream, const gw_call *call, gw_error *err)
 {
-    const gw_tactic &tactic = call->tactic;
-#define TILE(m, n, slabs)                                                                                              \
-    if (tactic.tile_m == (m) && tactic.tile_n == (n) && tactic.stages == (slabs))                                      \
-        return (call->problem.gemm.x.dtype == GW_F16 ? launch_tile<f16, m, n, slabs>                                   \
-                                                     : launch_tile<bf16, m, n, slabs>)(stream, call, err);
-    GW_SM90_RESIDENT_TILES(TILE)
-    return GW_FAIL(err, GW_INVALID, "sm90_resident has no %d x %d tile of %d stages", tactic.tile_m, tactic.tile_n,
-                   tactic.stages);
+    return (call->problem.gemm.y.dtype == GW_F16 ? launch_for_result<f16> : launch_for_result<bf16>)(stream, call, err);
 }

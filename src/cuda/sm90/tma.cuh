@@ -38,6 +38,14 @@ __device__ __forceinline__ void load_box(uint32_t to, uint32_t barrier, tma_sour
         GW_TMA_LOAD(5, "", "%4, %5, %6, %7, %8", "", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]));
 }
 
+/* Into L2 only. */
+__device__ __forceinline__ void prefetch_box(tma_source source, int column, int row)
+{
+    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;" ::"l"(&source.map),
+                 "r"(column), "r"(row), "l"(source.policy)
+                 : "memory");
+}
+
 /* To the same place, and the same barrier, in each of the cluster's blocks. */
 __device__ __forceinline__ void load_box_for_cluster(uint32_t to, uint32_t barrier, tma_source source,
                                                      const int (&at)[2], int blocks)

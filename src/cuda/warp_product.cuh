@@ -1,0 +1,24 @@
+/* One warp's matrix product, and the widening of e4m3 operands for it. Ampere and later. */
+#pragma once
+
+#include "cuda/numbers.cuh"
+
+/* sums[16, 8] += a[16, 16] b[8, 16]^T. With g = lane / 4 and c = lane % 4, a lane holds
+ *   a     rows g, g + 8, g, g + 8: in the first two words k = 2 c and 2 c + 1, in the others 8 more
+ *   b     row g, with k as in a[0] and a[2]
+ *   sums  columns 2 c and 2 c + 1 of rows g and g + 8
+ * Any other order of k does as well, if a and b agree on it. */
+template <typename T>
+__device__ __forceinline__ void multiply_warp(float *sums, const uint32_t *a, const uint32_t *b)
+{
+#define GW_MMA(type)                                                                                                   \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                                         \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                         \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                   \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+    if constexpr (std::is_same_v<T, f16>)
+        GW_MMA("f16");
+    else
+        GW_MMA("bf16");
+#undef GW_MMA
+}

@@ -1,0 +1,116 @@
+/* The estimates for up to 64 rows are fitted to rank tactics as they ran in chains on an H100, with cold weights of 2
+ * to 235 MB. A call takes about the longer of two times: memory's for the weights, and that of the steps which wait for
+ * each other. Those for more rows, and for FP32, are fitted to whole BERT models, like the dense kernels'. */
+#include "ops/sm90_few_rows_estimates.h"
+
+#include "ops/sm90_estimates.h"
+
+#include <math.h>
+
+static const double megabytes_a_microsecond = 3.1;
+
+/* Beyond this, prefetched weights of two kernels push each other out of the L2. */
+static const double most_prefetched_megabytes = 20;
+
+static double weight_megabytes(const gw_gemm_problem *gemm)
+{
+    return 1e-6 * (double)gemm->n * (double)gemm->k * gw_dtype_size(gemm->w.dtype);
+}
+
+/* What all blocks read of an operand, each `rows` of it. */
+static double read_megabytes(const gw_gemm_problem *gemm, gw_tactic tactic, int rows, gw_dtype dtype)
+{
+    return 1e-6 * (double)gw_sm90_tiles(gemm, tactic) * rows * (double)gemm->k * gw_dtype_size(dtype);
+}
+
+static double all_read_megabytes(const gw_gemm_problem *gemm, gw_tactic tactic)
+{
+    return read_megabytes(gemm, tactic, tactic.tile_m, gemm->x.dtype) +
+           read_megabytes(gemm, tactic, tactic.tile_n, gemm->w.dtype);
+}
+
+static double with_streaming(const gw_gemm_problem *gemm, gw_tactic tactic, double dependent_steps)
+{
+    const double streaming = weight_megabytes(gemm) / megabytes_a_microsecond +
+                             0.036 * read_megabytes(gemm, tactic, tactic.tile_m, gemm->x.dtype);
+    return pow(pow(dependent_steps, 4) + pow(streaming, 4), 0.25);
+}
+
+/* The part of the GPU that the grid takes. What it leaves, the next kernels can fill with their weights. */
+static double share_of_gpu(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic, int shared_bytes,
+                           int64_t registers)
+{
+    const int64_t together =
+        gw_max(1, gw_min(65536 / registers, (device->max_shared_bytes + 1024) / (shared_bytes + 1024)));
+    return (double)gw_sm90_tiles(gemm, tactic) / (double)(together * gw_sm90_resident_clusters(device, tactic.cluster));
+}
+
+float gw_sm90_resident_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+{
+    const int64_t multiplying = gw_sm90_resident_warps(tactic, gemm->k);
+    const int64_t warps = gw_max(multiplying, tactic.tile_m * tactic.tile_n / 128) + tactic.tile_m / 8;
+    const int64_t shared_bytes =
+        GW_SM90_HEADER_BYTES + multiplying * tactic.stages * gw_max(tactic.tile_m, tactic.tile_n) * GW_SM90_SLAB_BYTES;
+    const double share =
+        share_of_gpu(device, gemm, tactic, (int)shared_bytes, 32 * warps * (48 + tactic.tile_n * tactic.stages));
+    const double steps = 1.2 + 0.15 * all_read_megabytes(gemm, tactic) + 0.1 * share + 3.7 * fmax(0, share - 1);
+    return (float)(GW_SM90_ESTIMATE_SCALE * with_streaming(gemm, tactic, steps));
+}
+
+static double slabs_a_block(const gw_gemm_problem *gemm, gw_tactic tactic)
+{
+    return (double)gw_ceil_div(gw_sm90_split_slabs(gemm), tactic.cluster);
+}
+
+static double few_rows_microseconds(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+{
+    const double slabs = slabs_a_block(gemm, tactic), area = tactic.tile_m * tactic.tile_n / 4096.0;
+    const double megabytes = weight_megabytes(gemm), laps = fmax(0, slabs / tactic.stages - 1);
+    const int64_t registers = (int64_t)GW_SM90_SPLIT_REGISTERS(tactic.tile_m, tactic.tile_n) * (2 * tactic.tile_n + 64);
+    const double share = share_of_gpu(device, gemm, tactic, gw_sm90_split_layout_of(gemm, tactic).bytes, registers);
+
+    const double products = slabs * (0.04 + (gemm->x.dtype == gemm->w.dtype ? 0 : 0.059 + 0.4 * area));
+    const double sums = 0.74 * area / tactic.cluster + (tactic.cluster > 1 ? 0.75 * area + 0.041 * tactic.cluster : 0);
+    const double late_loads = laps * (tactic.prefetch_ratio > 0 ? 1.3 : 0.93) +
+                              0.072 * read_megabytes(gemm, tactic, tactic.tile_m, gemm->x.dtype);
+    const double late_start = 0.47 * fmax(0, share - 0.42) * (1 + fmin(megabytes, 15));
+    const double blocks = fmin((double)(gw_sm90_tiles(gemm, tactic) * tactic.cluster) / device->processors, 3);
+    return with_streaming(gemm, tactic, 1.7 + products + sums + late_loads + late_start) + 0.081 * blocks +
+           (laps > 0 ? 0.084 * megabytes / tactic.stages : 0);
+}
+
+static double many_rows_clocks(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+{
+    const double waves =
+        (double)gw_ceil_div(gw_sm90_tiles(gemm, tactic), gw_sm90_resident_clusters(device, tactic.cluster));
+    const double slabs = slabs_a_block(gemm, tactic), area = tactic.tile_m * tactic.tile_n;
+    const double bytes = 1e6 * all_read_megabytes(gemm, tactic);
+    if (gemm->x.dtype != GW_F32)
+        return 4610 + waves * (slabs * area / (gemm->x.dtype == gemm->w.dtype ? 32 : 8) + 1.02 * area) + bytes / 4250;
+
+    const bool fits_twice =
+        tactic.tile_n == 64 && gw_sm90_split_layout_of(gemm, tactic).bytes <= gw_sm90_half_shared_bytes(device);
+    /* One warpgroup cannot keep the tensor cores busy, which shows once the rows fill several tiles. */
+    const double per_element = tactic.tile_n == 64 && gemm->m > 64 ? 0.12 : 0.0654;
+    const double block = slabs * (407 + per_element * area) + 1.04 * area + (tactic.cluster > 1 ? 647 : 0);
+    return 1990 + (1 + (waves - 1) * (fits_twice ? 0.887 : 1)) * block + bytes / 7000;
+}
+
+float gw_sm90_split_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+{
+    if (gemm->x.dtype == GW_F32)
+        return (float)(many_rows_clocks(device, gemm, tactic) / 1800);
+    const double few_rows = GW_SM90_ESTIMATE_SCALE * few_rows_microseconds(device, gemm, tactic);
+    return (float)(gemm->m <= 64 ? few_rows : fmax(few_rows, many_rows_clocks(device, gemm, tactic) / 1800));
+}
+
+/* Memory serves requests in order, so the next kernel is best admitted as the last weights are asked for. Prefetching
+ * asks for them early, but they then cross from the L2 twice, which wide tiles of x cannot afford. */
+void gw_sm90_split_choose_ratios(const gw_gemm_problem *gemm, gw_tactic *tactic)
+{
+    const int x_rows = tactic->tile_m * gw_dtype_size(gemm->x.dtype) / gw_dtype_size(gemm->w.dtype);
+    const bool wraps = tactic->stages < slabs_a_block(gemm, *tactic);
+    const bool prefetches = wraps && x_rows <= 32 && weight_megabytes(gemm) <= most_prefetched_megabytes;
+    tactic->overlap_ratio = gemm->x.dtype == GW_F32 ? 0 : prefetches ? 0.9F : wraps ? 1 : 0.5F;
+    tactic->prefetch_ratio = prefetches && gemm->x.dtype != GW_F32 ? 1 : -1;
+}
