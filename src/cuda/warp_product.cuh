@@ -1,4 +1,4 @@
-/* One warp's matrix product, and the widening of e4m3 operands for it. Ampere and later. */
+/* One warp's matrix product in 16 bits, for Ampere and later. */
 #pragma once
 
 #include "cuda/numbers.cuh"
@@ -21,4 +21,13 @@ __device__ __forceinline__ void multiply_warp(float *sums, const uint32_t *a, co
     else
         GW_MMA("bf16");
 #undef GW_MMA
+}
+
+/* As load_fragment(), with each block transposed. */
+__device__ __forceinline__ void load_transposed_fragment(uint32_t *four, uint32_t row_address)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3])
+                 : "r"(row_address)
+                 : "memory");
 }

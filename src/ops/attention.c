@@ -5,6 +5,7 @@
 #include "cuda/kernels.h"
 #include "ops/attention_checks.h"
 #include "ops/attention_rows.h"
+#include "ops/mma_decode.h"
 #include "ops/sm90_rows.h"
 
 #include <inttypes.h>
@@ -114,6 +115,8 @@ static const char *cpu_avx2_declines(const gw_device *device, const gw_problem *
 
 static const gw_kernel kernels[] = {
     {"sm90", gw_sm90_attention_declines, GW_IF_HOPPER(gw_attention_sm90), gw_sm90_attention_tactics, NULL},
+    {"mma_decode", gw_mma_decode_declines, GW_IF_CUDA(gw_attention_mma_decode), gw_mma_decode_tactics,
+     gw_mma_decode_workspace},
     {"mma_tf32x3", mma_tf32x3_declines, GW_IF_CUDA(gw_attention_mma_tf32x3), NULL, NULL},
     {"cuda_simt", cuda_simt_declines, GW_IF_CUDA(gw_attention_cuda_simt), NULL, NULL},
     {"cpu_avx512", cpu_avx512_declines, GW_IF_X86(gw_attention_cpu_avx512), NULL, gw_attention_cpu_vector_workspace},
