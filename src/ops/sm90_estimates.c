@@ -29,6 +29,19 @@ static double dense_epilogue(const gw_gemm_problem *gemm, gw_tactic tactic, bool
     return finishing + (divides_k ? 32 + 236.0 * tactic.cluster + 0.0383 * area * (alone ? 2 : 1) : 0);
 }
 
+/* With few rows, memory sets the time, and it takes some 64 multiprocessors to keep it busy. */
+static float streaming_microseconds(const gw_gemm_problem *gemm, double blocks)
+{
+    double bytes = (double)gemm->n * (double)gemm->k * gw_dtype_size(gemm->x.dtype);
+    return (float)(GW_SM90_ESTIMATE_SCALE * (1 + bytes / 2.75e6 * fmax(1, 64 / blocks)));
+}
+
+static float widening_microseconds(const gw_gemm_problem *gemm)
+{
+    double bytes = 3 * (double)gemm->n * (double)gemm->k;
+    return gemm->w.dtype == gemm->x.dtype ? 0 : (float)(GW_SM90_ESTIMATE_SCALE * (1.5 + bytes / 4e6));
+}
+
 float gw_sm90_dense_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic, bool divides_k)
 {
     int dividing = divides_k ? tactic.cluster : 1, sharing = divides_k ? 1 : tactic.cluster;
@@ -43,6 +56,7 @@ float gw_sm90_dense_estimate(const gw_device *device, const gw_gemm_problem *gem
     double clustering = divides_k ? 1500 * (waves - 1) : sharing > 1 ? 545 + 113 * sharing * waves : 0;
     /* Multiprocessors that this kernel fills cannot load the next one's weights meanwhile. */
     double crowding = (leaves_room ? 1930 : 3620) * blocks / device->processors;
-    return microseconds(2000 + slabs * dense_slab(tactic, sharing, blocks, slabs > tactic.stages) +
-                        exposed_epilogues * dense_epilogue(gemm, tactic, divides_k) + clustering + crowding);
+    float work = microseconds(2000 + slabs * dense_slab(tactic, sharing, blocks, slabs > tactic.stages) +
+                              exposed_epilogues * dense_epilogue(gemm, tactic, divides_k) + clustering + crowding);
+    return fmaxf(work, streaming_microseconds(gemm, blocks)) + widening_microseconds(gemm);
 }

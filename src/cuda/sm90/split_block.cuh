@@ -132,10 +132,10 @@ struct split_block {
     __device__ __forceinline__ void init_barriers() const
     {
         barrier_init<GW_SM90_MAX_STAGES>(full(0), 1);
-        barrier_init<GW_SM90_MAX_STAGES>(empty(0), WARPS);
+        barrier_init<GW_SM90_MAX_STAGES>(empty(0), WARPS * WARP);
         if (FP32)
-            barrier_init<GW_SM90_MAX_STAGES>(extracted(0), EXTRACTORS);
-        barrier_init(sums_arrived(), 1);
+            barrier_init<GW_SM90_MAX_STAGES>(extracted(0), EXTRACTORS * WARP);
+        barrier_init(sums_arrived(), WARP);
         barrier_init(woken(), 1);
         publish_barriers();
     }
@@ -216,9 +216,7 @@ struct split_block {
             row.x_scale *= scale;
             statistics()[token] = row;
         }
-        __syncwarp();
-        if (lane_index() == 0)
-            barrier_expect(sums_arrived(),
-                           SENDS_IN_BULK ? (a.cluster - 1) * pairs * PAIR_BYTES : a.cluster * pairs * TILE_N * 8);
+        const int bytes = SENDS_IN_BULK ? (a.cluster - 1) * pairs * PAIR_BYTES : a.cluster * pairs * TILE_N * 8;
+        barrier_expect(sums_arrived(), lane_index() == 0 ? bytes : 0);
     }
 };

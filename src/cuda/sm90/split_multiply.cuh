@@ -49,8 +49,7 @@ struct split_multiplier {
 
     __device__ __forceinline__ void release(uint32_t full) const
     {
-        if (lane_index() == 0)
-            barrier_arrive(full + (block.empty(0) - block.full(0)));
+        barrier_arrive(full + (block.empty(0) - block.full(0)));
     }
 
     template <typename T, bool WRAPS>
@@ -171,7 +170,6 @@ struct split_multiplier {
             }
             if (is_reloaded(slab)) {
                 pin(sums);
-                __syncwarp();
                 release(block.full(at.stage));
             }
         }
@@ -193,9 +191,7 @@ struct split_multiplier {
                 x[X_BYTES / 16 + i * EXTRACTORS * WARP] = {below_tf32(values[i].x), below_tf32(values[i].y),
                                                            below_tf32(values[i].z), below_tf32(values[i].w)};
             publish_to_async_proxy();
-            __syncwarp();
-            if (lane_index() == 0)
-                barrier_arrive(block.extracted(at.stage));
+            barrier_arrive(block.extracted(at.stage));
         }
     }
 
