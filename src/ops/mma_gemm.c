@@ -57,10 +57,10 @@ static double effort_of(const gw_gemm_problem *gemm)
     return gemm->x.dtype == GW_F32 ? 2.5 : gemm->x.dtype == GW_E4M3 ? 1.5 : 1;
 }
 
-/* On the scale of the Hopper rows, whose estimates are 1.4 times the truth. */
+/* The factor ranks these rows after Hopper's own, wherever one of those accepts. */
 static gw_candidate candidate(int side, int stages, double clocks)
 {
-    return (gw_candidate){{.tile_m = side, .tile_n = side, .stages = stages}, (float)(1.4 * clocks / 1800)};
+    return (gw_candidate){{.tile_m = side, .tile_n = side, .stages = stages}, (float)(4 * clocks / 1800)};
 }
 
 int gw_mma_dense_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])

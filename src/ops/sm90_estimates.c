@@ -30,10 +30,12 @@ static double dense_epilogue(const gw_gemm_problem *gemm, gw_tactic tactic, bool
 }
 
 /* With few rows, memory sets the time, and it takes some 64 multiprocessors to keep it busy. */
-static float streaming_microseconds(const gw_gemm_problem *gemm, double blocks)
+static float streaming_microseconds(const gw_gemm_problem *gemm, gw_tactic tactic, bool divides_k, double blocks)
 {
-    double bytes = (double)gemm->n * (double)gemm->k * gw_dtype_size(gemm->x.dtype);
-    return (float)(GW_SM90_ESTIMATE_SCALE * (1 + bytes / 2.75e6 * fmax(1, 64 / blocks)));
+    double megabytes = 1e-6 * (double)gemm->n * (double)gemm->k * gw_dtype_size(gemm->x.dtype);
+    double x_reads =
+        gemm->m <= 64 && megabytes > 6 ? 0.06 * megabytes * tactic.tile_m / tactic.tile_n + (divides_k ? 0.6 : 0) : 0;
+    return (float)(GW_SM90_ESTIMATE_SCALE * (1 + megabytes / 2.75 * fmax(1, 64 / blocks) + x_reads));
 }
 
 static float widening_microseconds(const gw_gemm_problem *gemm)
@@ -58,5 +60,5 @@ float gw_sm90_dense_estimate(const gw_device *device, const gw_gemm_problem *gem
     double crowding = (leaves_room ? 1930 : 3620) * blocks / device->processors;
     float work = microseconds(2000 + slabs * dense_slab(tactic, sharing, blocks, slabs > tactic.stages) +
                               exposed_epilogues * dense_epilogue(gemm, tactic, divides_k) + clustering + crowding);
-    return fmaxf(work, streaming_microseconds(gemm, blocks)) + widening_microseconds(gemm);
+    return fmaxf(work, streaming_microseconds(gemm, tactic, divides_k, blocks)) + widening_microseconds(gemm);
 }

@@ -1,6 +1,8 @@
-/* The estimates for up to 64 rows are fitted to rank tactics as they ran in chains on an H100, with cold weights of 2
- * to 235 MB. A call takes about the longer of two times: memory's for the weights, and that of the steps which wait for
- * each other. Those for more rows, and for FP32, are fitted to whole BERT models, like the dense kernels'. */
+/* Two families of estimates, each fitted on an H100 so as to rank tactics.
+ *
+ * Where few rows stream large or e4m3 weights, they follow chains of one GEMM with cold weights of 1 to 235 MB. A call
+ * takes about the longer of two times: memory's, and that of the steps which wait for each other. The others follow
+ * whole BERT models, like the dense kernel's. */
 #include "ops/sm90_few_rows_estimates.h"
 
 #include "ops/sm90_estimates.h"
@@ -15,6 +17,11 @@ static const double most_prefetched_megabytes = 20;
 static double weight_megabytes(const gw_gemm_problem *gemm)
 {
     return 1e-6 * (double)gemm->n * (double)gemm->k * gw_dtype_size(gemm->w.dtype);
+}
+
+static bool streams_weights(const gw_gemm_problem *gemm)
+{
+    return gemm->w.dtype == GW_E4M3 || (gemm->w.dtype != GW_F32 && weight_megabytes(gemm) > 6);
 }
 
 /* What all blocks read of an operand, each `rows` of it. */
@@ -32,7 +39,7 @@ static double all_read_megabytes(const gw_gemm_problem *gemm, gw_tactic tactic)
 static double with_streaming(const gw_gemm_problem *gemm, gw_tactic tactic, double dependent_steps)
 {
     const double streaming = weight_megabytes(gemm) / megabytes_a_microsecond +
-                             0.036 * read_megabytes(gemm, tactic, tactic.tile_m, gemm->x.dtype);
+                             0.059 * read_megabytes(gemm, tactic, tactic.tile_m, gemm->x.dtype);
     return pow(pow(dependent_steps, 4) + pow(streaming, 4), 0.25);
 }
 
@@ -47,13 +54,18 @@ static double share_of_gpu(const gw_device *device, const gw_gemm_problem *gemm,
 
 float gw_sm90_resident_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
 {
+    if (!streams_weights(gemm)) {
+        const double waves = (double)gw_ceil_div(gw_sm90_tiles(gemm, tactic), device->processors);
+        const double x_bytes = 2.0 * tactic.tile_m * (double)gemm->k;
+        return (float)((3360 + waves * x_bytes / 684 + 1e6 * all_read_megabytes(gemm, tactic) / 2570) / 1800);
+    }
     const int64_t multiplying = gw_sm90_resident_warps(tactic, gemm->k);
     const int64_t warps = gw_max(multiplying, tactic.tile_m * tactic.tile_n / 128) + tactic.tile_m / 8;
     const int64_t shared_bytes =
         GW_SM90_HEADER_BYTES + multiplying * tactic.stages * gw_max(tactic.tile_m, tactic.tile_n) * GW_SM90_SLAB_BYTES;
     const double share =
         share_of_gpu(device, gemm, tactic, (int)shared_bytes, 32 * warps * (48 + tactic.tile_n * tactic.stages));
-    const double steps = 1.2 + 0.15 * all_read_megabytes(gemm, tactic) + 0.1 * share + 3.7 * fmax(0, share - 1);
+    const double steps = 1.3 + 0.14 * all_read_megabytes(gemm, tactic) + 0.1 * share + 2.3 * fmax(0, share - 1);
     return (float)(GW_SM90_ESTIMATE_SCALE * with_streaming(gemm, tactic, steps));
 }
 
@@ -62,24 +74,24 @@ static double slabs_a_block(const gw_gemm_problem *gemm, gw_tactic tactic)
     return (double)gw_ceil_div(gw_sm90_split_slabs(gemm), tactic.cluster);
 }
 
-static double few_rows_microseconds(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+static double streaming_microseconds(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
 {
     const double slabs = slabs_a_block(gemm, tactic), area = tactic.tile_m * tactic.tile_n / 4096.0;
     const double megabytes = weight_megabytes(gemm), laps = fmax(0, slabs / tactic.stages - 1);
     const int64_t registers = (int64_t)GW_SM90_SPLIT_REGISTERS(tactic.tile_m, tactic.tile_n) * (2 * tactic.tile_n + 64);
     const double share = share_of_gpu(device, gemm, tactic, gw_sm90_split_layout_of(gemm, tactic).bytes, registers);
 
-    const double products = slabs * (0.04 + (gemm->x.dtype == gemm->w.dtype ? 0 : 0.059 + 0.4 * area));
-    const double sums = 0.74 * area / tactic.cluster + (tactic.cluster > 1 ? 0.75 * area + 0.041 * tactic.cluster : 0);
-    const double late_loads = laps * (tactic.prefetch_ratio > 0 ? 1.3 : 0.93) +
-                              0.072 * read_megabytes(gemm, tactic, tactic.tile_m, gemm->x.dtype);
-    const double late_start = 0.47 * fmax(0, share - 0.42) * (1 + fmin(megabytes, 15));
+    const double products = slabs * (0.064 + (gemm->x.dtype == gemm->w.dtype ? 0 : 0.14 + 0.15 * area));
+    const double sums = 1.4 * area / tactic.cluster + (tactic.cluster > 1 ? 0.64 * area + 0.079 * tactic.cluster : 0);
+    const double late_loads =
+        laps * (tactic.prefetch_ratio > 0 ? 0.88 : 0.31) + 0.065 * (all_read_megabytes(gemm, tactic) - megabytes);
+    const double late_start = 0.41 * fmax(0, share - 0.48) * (1 + 1.3 * fmin(megabytes, 15));
     const double blocks = fmin((double)(gw_sm90_tiles(gemm, tactic) * tactic.cluster) / device->processors, 3);
-    return with_streaming(gemm, tactic, 1.7 + products + sums + late_loads + late_start) + 0.081 * blocks +
-           (laps > 0 ? 0.084 * megabytes / tactic.stages : 0);
+    return with_streaming(gemm, tactic, 1.3 + products + sums + late_loads + late_start) + 0.06 * blocks +
+           (laps > 0 ? 0.19 * megabytes / tactic.stages : 0);
 }
 
-static double many_rows_clocks(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+static double clocks_in_a_model(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
 {
     const double waves =
         (double)gw_ceil_div(gw_sm90_tiles(gemm, tactic), gw_sm90_resident_clusters(device, tactic.cluster));
@@ -98,10 +110,10 @@ static double many_rows_clocks(const gw_device *device, const gw_gemm_problem *g
 
 float gw_sm90_split_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
 {
-    if (gemm->x.dtype == GW_F32)
-        return (float)(many_rows_clocks(device, gemm, tactic) / 1800);
-    const double few_rows = GW_SM90_ESTIMATE_SCALE * few_rows_microseconds(device, gemm, tactic);
-    return (float)(gemm->m <= 64 ? few_rows : fmax(few_rows, many_rows_clocks(device, gemm, tactic) / 1800));
+    if (!streams_weights(gemm))
+        return (float)(clocks_in_a_model(device, gemm, tactic) / 1800);
+    const double streaming = GW_SM90_ESTIMATE_SCALE * streaming_microseconds(device, gemm, tactic);
+    return (float)(gemm->m <= 64 ? streaming : fmax(streaming, clocks_in_a_model(device, gemm, tactic) / 1800));
 }
 
 /* Memory serves requests in order, so the next kernel is best admitted as the last weights are asked for. Prefetching

@@ -47,7 +47,7 @@ static void hopper_gemm(void **state)
     assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 1000, 8192, GW_F16)), "sm90_split");
     assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(4096, 3072, 768, GW_BF16)), "sm90_dense");
     assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(512, 768, 768, GW_F32)), "sm90_tf32x3");
-    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 1, 384, GW_F32)), "mma_split");
+    assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 1, 384, GW_F32)), "sm90_tf32x3");
     assert_string_equal(chosen(&gw_gemm_op, H100, gemm_of(8, 768, 769, GW_F16)), "cuda_simt");
 
     gw_problem unaligned = gemm_of(8, 768, 768, GW_F16);
@@ -76,7 +76,8 @@ static void other_gpus(void **state)
     (void)state;
     const gw_device gpus[] = {T4, A100, RTX_5090};
     for (size_t i = 0; i < GW_COUNT(gpus); i++) {
-        assert_string_equal(chosen(&gw_attention_op, gpus[i], attention_of(64, GW_F16)), "cuda_simt");
+        assert_string_equal(chosen(&gw_attention_op, gpus[i], attention_of(64, GW_F16)),
+                            gpus[i].sm >= 80 ? "mma_decode" : "cuda_simt");
         assert_string_equal(chosen(&gw_attention_op, gpus[i], attention_of(64, GW_F32)),
                             gpus[i].sm >= 80 ? "mma_tf32x3" : "cuda_simt");
         assert_string_equal(chosen(&gw_norm_op, gpus[i], norm_of(GW_F16)), "cuda");
