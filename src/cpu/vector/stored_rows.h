@@ -102,7 +102,7 @@ ALWAYS_INLINE void dot_columns(const dot_products *dots, int64_t offset, int row
     for (int row = 0; row < rows; row++)
 #pragma GCC unroll 2
         for (int i = 0; i < columns; i += 2)
-            vec_store_totals(dots->sums + row * TILE_COLUMNS + offset + i, sums[row][i], sums[row][i + 1]);
+            vec_store_totals(dots->sums + (int64_t)row * TILE_COLUMNS + offset + i, sums[row][i], sums[row][i + 1]);
 }
 
 /* DOT_COLUMNS columns, at once if their sums leave enough registers. */
