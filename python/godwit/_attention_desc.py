@@ -82,12 +82,13 @@ def lse_axes(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
 class AttentionCall:
     """A descriptor, and the arrays that it points into. Without `allocates`, it only suits the selector."""
 
-    __slots__ = ("_allocates", "_held", "_q", "_sequences", "desc", "place", "results")
+    __slots__ = ("_allocates", "_held", "_q", "_sequences", "allocations", "desc", "place", "results")
 
     def __init__(self, arguments: Mapping[str, Any], allocates: bool) -> None:
         self.place = place_of("q", arguments["q"])
         self.desc = _abi.AttentionDesc.from_buffer_copy(_defaults())
         self.results: list[Array] = []
+        self.allocations: list[tuple[str, tuple[int, ...], str]] = []  # each new result's field, shape and type
         self._allocates = allocates
         self._held: list[Array] = []
         self._q, k, v = self._set_operands(arguments)
@@ -238,10 +239,11 @@ class AttentionCall:
         if window != (-1, -1):
             desc.window_left, desc.window_right = (-1 if n is None else _whole_number("window", n) for n in window)
 
-    def _add_result(self, shape: tuple[int, ...], dtype: str) -> int:
+    def _add_result(self, field: str, shape: tuple[int, ...], dtype: str) -> int:
         """Returns the address."""
         if not self._allocates:
             return PLACEHOLDER
+        self.allocations.append((field, shape, dtype))
         self.results.append(self.place.empty(shape, dtype))
         return self.place.address(self.results[-1]) or PLACEHOLDER
 
@@ -254,9 +256,6 @@ class AttentionCall:
             )
         if operand.array is not out or not self.place.is_writable(out):
             raise InvalidError("out must be writable and aligned, with no negative stride")
-        for name in "qkv":
-            if operand.address == getattr(self.desc, name).data:
-                raise InvalidError(f"out shares memory with {name}, but attention does not work in place")
         self._set_view("out", operand)
         self.results.append(out)
 
@@ -264,7 +263,7 @@ class AttentionCall:
         desc, (*batch, rows, heads, _) = self.desc, self._q.shape
         if arguments["out"] is None:
             size = v.shape[-1]
-            address = self._add_result((*batch, rows, heads, size), self._q.dtype)
+            address = self._add_result("out", (*batch, rows, heads, size), self._q.dtype)
             axes = (batch[0] if batch else 1, rows, heads, size, rows * heads * size, heads * size, size, 1)
             _pack_view(desc, _VIEWS["out"], address, *axes)
         else:
@@ -275,6 +274,6 @@ class AttentionCall:
             batch, rows, desc.padded_lse = [self._sequences], length, 1
         if arguments["return_lse"]:
             shape, strides = ((*batch, heads, rows), (heads * rows, rows, 1)) if batch else ((rows, heads), (heads, 1))
-            _pack_view(desc, _VIEWS["lse"], self._add_result(shape, "float32"), *lse_axes(shape, strides))
+            _pack_view(desc, _VIEWS["lse"], self._add_result("lse", shape, "float32"), *lse_axes(shape, strides))
         if arguments["return_max_logit"]:
-            desc.max_logits = self._add_result((heads,), "float32")
+            desc.max_logits = self._add_result("max_logits", (heads,), "float32")

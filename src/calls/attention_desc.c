@@ -44,6 +44,9 @@ static gw_status pose_operands(const gw_attention_desc *desc, gw_attention_probl
     p->value_size = (int32_t)v[GW_VIEW_CHANNELS];
     p->dtype = desc->dtype;
     GW_TRY(gw_view_require_shape("out", &desc->out, (int64_t[]){q[0], q[1], q[2], p->value_size}, err));
+    const void *out = desc->out.data;
+    if (out && out != GW_PLACEHOLDER && (out == p->q.data || out == p->k.data || out == p->v.data))
+        return GW_FAIL(err, GW_INVALID, "out shares memory with q, k or v, but attention does not work in place");
     return gw_view_heads("out", &desc->out, &p->out, err);
 }
 

@@ -172,3 +172,17 @@ def test_alibis_slopes_are_those_of_bloom():
     for heads in range(1, 41):
         blooms = build_alibi_tensor(torch.ones(1, 2), heads, torch.float32)[:, 0, 1]
         np.testing.assert_allclose(godwit.alibi_slopes(heads), blooms, rtol=1e-5)
+
+
+def test_a_call_like_an_earlier_one_follows_its_own_arguments(device):
+    for scale in 0.2, 0.2, 0.3:
+        q, k, v = (random(device, 3, length, 4, 16) for length in (9, 20, 20))
+        options = every_option(device, 3, 4, 9, 20) | {"scale": scale, "shift": 1}
+        options["kv_lens"].random_(21)
+        assert_close(godwit.attention(q, k, v, return_lse=True, **options)[0], q, k, v, **options)
+    options["sinks"].requires_grad_()
+    with pytest.raises(godwit.UnsupportedError, match="sinks requires a gradient"):
+        godwit.attention(q, k, v, return_lse=True, **options)
+    godwit.attention(q, k, v, out=torch.empty_like(q))
+    with pytest.raises(godwit.InvalidError, match="does not work in place"):
+        godwit.attention(q, k, v, out=q)
