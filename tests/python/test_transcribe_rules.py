@@ -171,7 +171,7 @@ def test_text_that_loops_is_no_prompt(model):
 
 def test_a_window_that_loops_is_read_without_its_prompt(model):
     alone = model.transcribe(noise(5), **UNTIMED).segments[0]
-    prompts = ({"initial_prompt": prompt} for prompt in "the quick brown fox jumps over a lazy dog".split())
+    prompts = ({"initial_prompt": prompt} for prompt in map(str, range(9)))
     results = ((model.transcribe(noise(5), **prompt, **UNTIMED).segments[0], prompt) for prompt in prompts)
     prompt = next(prompt for found, prompt in results if found.compression_ratio > alone.compression_ratio)
     options = UNTIMED | prompt | {"compression_ratio_threshold": alone.compression_ratio}

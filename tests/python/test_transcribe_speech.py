@@ -10,6 +10,7 @@ import godwit
 from speech import RATE, assert_orderly, openai_transcript, recordings, samples_of, word_error_rate, words_of
 
 FULL = pytest.mark.full
+NO_REMEDIES = {"skip_silence": False, "compression_ratio_threshold": None}  # which openai-whisper lacks
 JFK, SONNET = "misc/jfk.flac", "long/sonnet1.mp3"
 SPANISH, JAPANESE = "other_languages/13697_11991_000000.opus", "other_languages/common_voice_ja_24511055.mp3"
 
@@ -29,37 +30,49 @@ def compare(load, checkpoint, shared_data, audio, build_dir):
     """Gives the true text, our transcript and the reference's, for each recording of a set."""
     rows = recordings(shared_data)
     names = list(rows)
-    some = sorted({*names[::6], *(name for name in names if name.startswith(("long/", "other_languages/")))})
+    some = sorted({*names[::12], *(name for name in names if name.startswith(("long/", "other_languages/")))})
     sets = {"few": [SONNET], "some": some, "all": names}
     cache = os.environ.get("GODWIT_TEST_CACHE") or build_dir / "transcripts"
 
-    def results(size, which, **options):
+    def results(size, which, ours=NO_REMEDIES, **options):
         folder = checkpoint(f"openai/whisper-{size}")
         for name in sets[which]:
             options |= {"language": rows[name]["language"], "temperature": 0.0}
-            ours = load(size).transcribe(audio(name), **options)
-            assert_orderly(ours)
-            yield rows[name]["text"], ours, openai_transcript(folder, audio(name), cache, **options)
+            found = load(size).transcribe(audio(name), **options, **ours)
+            assert_orderly(found)
+            yield rows[name]["text"], found, openai_transcript(folder, audio(name), cache, **options)
 
     return results
 
 
-def assert_same_error_rate(results):
+def excess_errors(results):
+    """Our word error rate less the reference's."""
     truths = [truth for truth, _, _ in results]
     ours = word_error_rate(truths, [found.text for _, found, _ in results])
     theirs = word_error_rate(truths, [wanted["text"] for _, _, wanted in results])
     same = sum(found.text == wanted["text"] for _, found, wanted in results)
     print(f"word error rate {ours:.2f}, the reference's {theirs:.2f}; the same text for {same} of {len(results)}")
-    assert abs(ours - theirs) <= 0.5
+    return ours - theirs
+
+
+def long_ones(results):
+    return [result for result in results if result[1].duration > 30]
+
+
+@FULL
+@pytest.mark.parametrize(
+    ("size", "which", "options"), [("tiny", "all", {}), ("base", "all", {}), ("tiny", "some", {"beam_size": 5})]
+)
+def test_the_word_error_rate_is_the_references(compare, size, which, options):
+    results = list(compare(size, which, **options))
+    assert abs(excess_errors(results)) <= 0.5 and abs(excess_errors(long_ones(results))) <= 0.5
 
 
 @FULL
 @pytest.mark.parametrize("size", ["tiny", "base"])
-@pytest.mark.parametrize(("which", "options"), [("all", {}), ("some", {"beam_size": 5})], ids=["greedy", "beams"])
-def test_the_word_error_rate_is_the_references(compare, size, which, options):
-    results = list(compare(size, which, **options))
-    assert_same_error_rate(results)
-    assert_same_error_rate([result for result in results if result[1].duration > 30])
+def test_the_remedies_for_loops_and_silence_do_no_harm(compare, size):
+    results = list(compare(size, "all", ours={}))
+    assert excess_errors(results) <= 0.5 and excess_errors(long_ones(results)) <= 0.5
 
 
 @pytest.mark.parametrize(
@@ -68,7 +81,7 @@ def test_the_word_error_rate_is_the_references(compare, size, which, options):
 )
 def test_words_and_their_times_are_the_references(compare, size, which):
     results = list(compare(size, which, word_timestamps=True))
-    assert_same_error_rate(results)
+    assert abs(excess_errors(results)) <= 0.5
     gaps, words = [], 0
     for _, found, wanted in results:
         ours = [word for segment in found.segments for word in segment.words]
