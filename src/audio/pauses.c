@@ -2,8 +2,11 @@
 
 enum { BLOCK = 5, PAUSE = 40 }; /* frames */
 
-/* Ratios of power, and a power. */
-static const float inaudible = 1e-6F, faint = 1e-2F, steady = 4, faint_in_any_recording = 1e-5F;
+/* Of the loudest level: -20, -40 and -60 dB. */
+static const float faint = 1e-2F, very_faint = 1e-4F, inaudible = 1e-6F;
+static const float faint_in_any_recording = 1e-5F;
+/* Of the lowest level nearby: 6 and 12 dB. */
+static const float steady = 4, fairly_steady = 16;
 
 static float mean_level(const gw_tape *tape, int64_t first, int64_t frames)
 {
@@ -32,8 +35,9 @@ static bool is_silent(const gw_tape *tape, int64_t frame)
         return true;
     if (level > fmaxf(faint * tape->loudest, faint_in_any_recording))
         return false;
-    return level < steady * floor_of_second(tape, frame) ||
-           level < steady * floor_of_second(tape, frame - GW_FRAMES_A_SECOND);
+    const float swing = level < very_faint * tape->loudest ? fairly_steady : steady;
+    return level < swing * floor_of_second(tape, frame) ||
+           level < swing * floor_of_second(tape, frame - GW_FRAMES_A_SECOND);
 }
 
 int64_t gw_silence_end(const gw_tape *tape, int64_t first, int64_t end)

@@ -199,9 +199,13 @@ gw_status gw_track_accept(const gw_window_batch *batch, int32_t place, gw_arena 
 {
     gw_track *track = batch->owners[place].track;
     gw_passage *passage = batch->owners[place].passage;
-    GW_TRY(gw_passage_accept(passage, track->source.transcriber, &batch->readings[place], place, memory, err));
-    track->guess = batch->readings[place].guess;
-    track->language_known |= passage->ready.count > 0;
+    const gw_transcriber *t = track->source.transcriber;
+    const gw_reading *reading = &batch->readings[place];
+    GW_TRY(gw_passage_accept(passage, t, reading, place, memory, err));
+    const bool has_text = passage->ready.count > 0;
+    if (has_text || track->segments == 0)
+        track->guess = reading->guess;
+    track->language_known |= has_text && !(reading->no_speech_prob > t->options.no_speech_threshold);
     give_segments(track);
     return GW_OK;
 }
