@@ -8,6 +8,7 @@ option(GODWIT_BOUNDED_WAITS "Give up on a barrier that never opens, instead of h
 set(hopper_kernels sm90/attention.cu sm90/gemm_dense.cu sm90/gemm_resident.cu sm90/gemm_split.cu)
 list(APPEND hopper_kernels sm90/dense_f16.cu sm90/dense_bf16.cu sm90/dense_e4m3.cu sm90/dense_fast_e4m3.cu)
 set(ampere_kernels mma/attention_decode.cu mma/attention_tf32x3.cu)
+list(APPEND hopper_kernels sm90/source_attention.cu)
 set(turing_kernels simt/attention.cu simt/beam_attention.cu simt/elementwise.cu simt/gemm.cu simt/norm.cu simt/pool.cu)
 list(APPEND turing_kernels simt/log_mel.cu simt/merge.cu simt/probability.cu simt/unfold.cu)
 list(APPEND turing_kernels search/draw.cu search/slices.cu search/turn.cu simt/quantize.cu)

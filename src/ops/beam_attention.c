@@ -1,7 +1,10 @@
 #include "cpu/kernels.h"
 #include "cuda/kernels.h"
+#include "cuda/sm90/source_attention.h"
 #include "ops/attention_checks.h"
-#include "ops/rows.h"
+#include "ops/attention_rows.h"
+#include "problem/sm90_shapes.h"
+#include "problem/sm90_source_shapes.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -99,6 +102,49 @@ static size_t cuda_workspace(const gw_device *device, const gw_problem *problem)
     return (size_t)(heads * GW_MAX_KEY_PARTS * (attention->head_size + 2)) * sizeof(float);
 }
 
+static const char *sm90_source_declines(const gw_device *device, const gw_problem *problem)
+{
+    const gw_beam_attention_problem *attention = &problem->beam_attention;
+    if (device->kind != GW_CUDA || device->sm != 90)
+        return "needs compute capability 9.0";
+    if (attention->cache.lengths)
+        return "takes no cache";
+    if (attention->dtype == GW_F32 || attention->head_size != GW_SOURCE_HEAD_SIZE)
+        return "needs 16-bit heads of 64";
+    const gw_heads operands[] = {attention->q, attention->k, attention->v, attention->out};
+    for (size_t i = 0; i < GW_COUNT(operands); i++)
+        if (!gw_heads_are_aligned(operands[i], attention->dtype))
+            return "needs pointers and strides aligned to 16 bytes";
+    return NULL;
+}
+
+/* A cluster that finds no room starts only when another has ended, so blocks that fill a multiprocessor count as half.
+ */
+static float sm90_source_estimate(const gw_device *device, const gw_beam_attention_problem *attention, gw_tactic tactic)
+{
+    const int64_t clusters = attention->inputs * gw_ceil_div(attention->beams, GW_SOURCE_BEAMS) * attention->heads;
+    const int64_t together = device->max_shared_bytes / gw_source_shared_bytes(attention, tactic);
+    const int64_t room = together * gw_sm90_resident_clusters(device, tactic.cluster) / (together > 1 ? 1 : 2);
+    const int64_t passes = gw_ceil_div(gw_keys_an_input(attention), (int64_t)tactic.tile_n * tactic.cluster);
+    const int64_t blocks_held = gw_min(together, gw_ceil_div(clusters * tactic.cluster, device->processors));
+    const float pass = 1 + 0.001F * (float)(blocks_held * tactic.tile_n);
+    return 1 + 0.1F * (float)tactic.cluster + (float)(gw_ceil_div(clusters, gw_max(room, 1)) * passes) * pass;
+}
+
+static int sm90_source_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])
+{
+    static const int sizes[] = {1, 2, 3, 4, 6, 8};
+    int count = 0;
+    for (size_t warps = 0; warps < GW_COUNT(sizes); warps++) {
+        for (size_t blocks = 0; blocks < GW_COUNT(sizes); blocks++) {
+            const gw_tactic tactic = {
+                .tile_m = GW_SOURCE_BEAMS, .tile_n = sizes[warps] * GW_SOURCE_WARP_KEYS, .cluster = sizes[blocks]};
+            out[count++] = (gw_candidate){tactic, sm90_source_estimate(device, &problem->beam_attention, tactic)};
+        }
+    }
+    return count;
+}
+
 static const char *cpu_vector_declines(const gw_device *device, gw_cpu_level level, const gw_problem *problem)
 {
     if (!gw_has_cpu_level(device, level))
@@ -119,6 +165,7 @@ static const char *cpu_avx2_declines(const gw_device *device, const gw_problem *
 }
 
 static const gw_kernel kernels[] = {
+    {"sm90_source", sm90_source_declines, GW_IF_HOPPER(gw_beam_attention_sm90_source), sm90_source_tactics, NULL},
     {"cuda", cuda_declines, GW_IF_CUDA(gw_beam_attention_cuda), cuda_tactics, cuda_workspace},
     {"cpu_avx512", cpu_avx512_declines, GW_IF_X86(gw_beam_attention_cpu_avx512), NULL, gw_beam_attention_cpu_workspace},
     {"cpu_avx2", cpu_avx2_declines, GW_IF_X86(gw_beam_attention_cpu_avx2), NULL, gw_beam_attention_cpu_workspace},

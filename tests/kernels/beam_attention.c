@@ -12,6 +12,7 @@ typedef struct beam_case {
     int reach;              /* of a relative bias; 0: none */
     float sharpness;        /* multiplies the usual scale; 0 stands for 1 */
     bool checks_cache;      /* the result to check is what it appends, at the first position */
+    bool in_any_order;      /* the inputs' shared keys, of which each has as many */
     gw_placement placement;
 } beam_case;
 
@@ -23,6 +24,8 @@ static const beam_case cases[] = {
     {2, 32, 1, 32, .shared = {17, 300}, .sharpness = 40},
     {2, 3, 2, 26, .shared = {70, 5}, .placement = GW_UNALIGNED},
     {1, 2, 2, 128, .shared = {97}},
+    {3, 5, 2, 64, .shared = {700, 700, 700}, .in_any_order = true},
+    {2, 19, 2, 64, .shared = {65, 1100}, .sharpness = 40},
 
     {1, 1, 1, 64, .shared = {0}, .cached = {1}},
     {1, 1, 12, 64, .shared = {31}, .cached = {64}},
@@ -42,13 +45,18 @@ static const float *host_row(const gw_trial *trial, gw_heads heads, int64_t toke
     return gw_host_values(trial, heads.data) + token * gw_host_width(trial, heads.data) + head * heads.head_stride;
 }
 
+static int64_t shared_by(const gw_beam_attention_problem *attention, const int32_t *bounds)
+{
+    return attention->shared_keys ? attention->shared_keys : bounds[1] - bounds[0];
+}
+
 static gw_attended key_at(const gw_trial *trial, int64_t row, int64_t head, int64_t position, int64_t keys)
 {
     const gw_beam_attention_problem *attention = &trial->forms[0].beam_attention;
     const gw_beam_cache *cache = &attention->cache;
     const int64_t input = row / attention->beams;
     const int32_t *bounds = gw_host_integers(trial, attention->offsets) + input;
-    const int64_t own = position - (bounds[1] - bounds[0]);
+    const int64_t own = position - shared_by(attention, bounds);
     gw_heads k = attention->k, v = attention->v;
     int64_t token = bounds[0] + position;
     if (own >= 0) {
@@ -70,7 +78,7 @@ static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
     const int64_t input = row / attention->beams;
     const int32_t *bounds = gw_host_integers(trial, attention->offsets) + input;
     const int32_t *lengths = gw_host_integers(trial, attention->cache.lengths);
-    const int64_t count = lengths ? lengths[input] : bounds[1] - bounds[0];
+    const int64_t count = lengths ? lengths[input] : shared_by(attention, bounds);
     gw_attended *keys = gw_alloc((size_t)count, sizeof *keys);
     if (!keys)
         gw_give_up("out of memory");
@@ -78,7 +86,7 @@ static void reference(const gw_trial *trial, int64_t row, gw_bounded *out)
         for (int64_t j = 0; j < count; j++)
             keys[j] = key_at(trial, row, head, j, count);
         const gw_query query = {host_row(trial, attention->q, row, head), attention->head_size, attention->scale,
-                                GW_F32};
+                                lengths ? GW_F32 : attention->dtype};
         gw_expect_attention(query, keys, count, out + head * attention->head_size);
     }
     gw_free(keys);
@@ -153,12 +161,15 @@ static bool build_case(gw_trial *trial, int number)
     const gw_shape shared_shape = {offsets[spec->inputs] + 3, 2 * width, dtype, spec->placement};
     const gw_matrix shared = gw_random_input(trial, shared_shape, offsets[spec->inputs], spread);
     const gw_matrix qkv = gw_random_input(trial, (gw_shape){rows, 3 * width, dtype, spec->placement}, rows, spread);
+    for (int i = 0; spec->in_any_order && i < spec->inputs; i++)
+        offsets[i] = (spec->inputs - 1 - i) * spec->shared[0];
     gw_beam_attention_problem *attention = &trial->forms[0].beam_attention;
     *attention = (gw_beam_attention_problem){
         .inputs = spec->inputs,
         .beams = spec->beams,
         .tokens = shared_shape.rows,
         .offsets = gw_input_integers(trial, spec->inputs + 1, offsets),
+        .shared_keys = spec->in_any_order ? spec->shared[0] : 0,
         .done = spec->inputs > 1 ? gw_input_integers(trial, spec->inputs, done) : NULL,
         .settled_past = number % 2 == 0,
         .heads = spec->heads,
