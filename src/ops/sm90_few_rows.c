@@ -92,6 +92,9 @@ static bool is_on_offer(const gw_device *device, const gw_gemm_problem *gemm, gw
     bool divides_in_vain =
         tactic.cluster > 1 && (tactic.cluster > gw_sm90_split_slabs(gemm) ||
                                gw_sm90_tiles(gemm, tactic) * tactic.cluster > 3LL * device->processors);
+    bool is_for_streaming = tactic.cluster == 5 || (tactic.tile_m <= 16 && tactic.tile_n > 64);
+    if (is_for_streaming && !gw_sm90_streams_weights(gemm))
+        return false;
     return !is_mostly_padding && !is_too_small && !divides_in_vain;
 }
 
@@ -106,7 +109,8 @@ static int ring_tactics(const gw_device *device, const gw_gemm_problem *gemm, co
         tactic.cluster = cluster_sizes[i % GW_COUNT(cluster_sizes)];
         if (!is_on_offer(device, gemm, tactic))
             continue;
-        for (int blocks = gemm->x.dtype == GW_F32 ? 2 : 3; blocks > 0; blocks--) {
+        const bool fills_registers = gemm->x.dtype == GW_F32 && tactic.tile_n > 64;
+        for (int blocks = gw_sm90_streams_weights(gemm) ? 3 : fills_registers ? 1 : 2; blocks > 0; blocks--) {
             int stages = stages_within(gemm, tactic, gw_sm90_shared_bytes_of_each(device, blocks));
             if (stages <= tactic.stages)
                 continue;

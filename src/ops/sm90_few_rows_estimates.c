@@ -19,11 +19,6 @@ static double weight_megabytes(const gw_gemm_problem *gemm)
     return 1e-6 * (double)gemm->n * (double)gemm->k * gw_dtype_size(gemm->w.dtype);
 }
 
-static bool streams_weights(const gw_gemm_problem *gemm)
-{
-    return gemm->w.dtype == GW_E4M3 || (gemm->w.dtype != GW_F32 && weight_megabytes(gemm) > 6);
-}
-
 /* What all blocks read of an operand, each `rows` of it. */
 static double read_megabytes(const gw_gemm_problem *gemm, gw_tactic tactic, int rows, gw_dtype dtype)
 {
@@ -54,7 +49,7 @@ static double share_of_gpu(const gw_device *device, const gw_gemm_problem *gemm,
 
 float gw_sm90_resident_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
 {
-    if (!streams_weights(gemm)) {
+    if (!gw_sm90_streams_weights(gemm)) {
         const double waves = (double)gw_ceil_div(gw_sm90_tiles(gemm, tactic), device->processors);
         const double x_bytes = 2.0 * tactic.tile_m * (double)gemm->k;
         return (float)((3360 + waves * x_bytes / 684 + 1e6 * all_read_megabytes(gemm, tactic) / 2570) / 1800);
@@ -110,7 +105,7 @@ static double clocks_in_a_model(const gw_device *device, const gw_gemm_problem *
 
 float gw_sm90_split_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
 {
-    if (!streams_weights(gemm))
+    if (!gw_sm90_streams_weights(gemm))
         return (float)(clocks_in_a_model(device, gemm, tactic) / 1800);
     const double streaming = GW_SM90_ESTIMATE_SCALE * streaming_microseconds(device, gemm, tactic);
     return (float)(gemm->m <= 64 ? streaming : fmax(streaming, clocks_in_a_model(device, gemm, tactic) / 1800));

@@ -92,19 +92,21 @@ __launch_bounds__(Block::THREADS,
     const bool meets = !Block::SENDS_IN_BULK && a.cluster > 1;
     if (meets)
         cluster_arrive();
+    if (helper == 0 && elect_lane())
+        block.load_early();
+    /* A warp that arrives and then exits would be counted twice. */
+    __syncwarp();
+    if (meets)
+        cluster_wait();
     if (helper == 0) {
         if (elect_lane())
-            block.load();
+            block.load_rest();
     } else if (helper == 1) {
         block.read_constants();
         block.read_statistics();
     } else if constexpr (Block::FP32) {
         split_multiplier<Block>(block, warp).extract_low_bits((helper - 2) * WARP + lane_index());
     }
-    /* A warp that arrives and then exits would be counted twice. */
-    __syncwarp();
-    if (meets)
-        cluster_wait();
 }
 
 split_product product_of(const gw_gemm_problem &gemm)

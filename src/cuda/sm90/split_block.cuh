@@ -140,13 +140,11 @@ struct split_block {
         publish_barriers();
     }
 
-    __device__ __forceinline__ void load_w(int stage, int slab, int admitting_slab) const
+    __device__ __forceinline__ void load_w(int stage, int slab) const
     {
         barrier_expect(full(stage), FP32 ? W_BYTES + X_BYTES : a.stage_bytes);
         load_box(weights(stage), full(stage), {a.w_map, a.w_policy},
                  {(first_slab + slab) * a.slab_width, first_column});
-        if (slab == admitting_slab)
-            admit_next_kernel();
     }
 
     __device__ __forceinline__ void load_x(int stage, int slab) const
@@ -157,37 +155,52 @@ struct split_block {
             load_box(tokens(stage) + X_BYTES, full(stage), {a.x_map}, {k + SLAB_BYTES / 2, first_row});
     }
 
-    __device__ __forceinline__ void load() const
+    __device__ __forceinline__ int early_slabs() const
     {
-        const int early = a.gemm.constant_weights ? min(a.stages, slabs) : 0;
-        const int prefetched = a.gemm.constant_weights ? static_cast<int>((slabs - early) * a.prefetch_ratio) : 0;
-        const int admitting_slab = a.overlap_ratio < 0 ? -1 : static_cast<int>((slabs - 1) * a.overlap_ratio);
-        /* The next kernel's blocks would pile up on the few multiprocessors that these large ones leave free. */
-        const bool admits_after_wait = FP32 && admitting_slab >= 0 && admitting_slab < early;
+        return a.gemm.constant_weights ? min(a.stages, slabs) : 0;
+    }
+
+    __device__ __forceinline__ int admitting_slab() const
+    {
+        return a.overlap_ratio < 0 ? -1 : static_cast<int>(static_cast<float>(slabs - 1) * a.overlap_ratio);
+    }
+
+    __device__ __forceinline__ void load_early() const
+    {
+        const int early = early_slabs();
+        const int prefetched = early ? static_cast<int>(static_cast<float>(slabs - early) * a.prefetch_ratio) : 0;
+        /* FP32's blocks are large, and the next kernel's would pile up on the few multiprocessors that they leave. */
+        const int admitting = FP32 ? -1 : admitting_slab();
         pace loads;
 #pragma unroll 1
         for (int slab = 0; slab < early + prefetched; slab++) {
             loads.wait(a.clocks_between_slabs, [this] { return barrier_has_passed(woken(), 0); });
-            if (slab < early) {
-                load_w(slab, slab, admits_after_wait ? -1 : admitting_slab);
-            } else {
+            if (slab < early)
+                load_w(slab, slab);
+            else
                 prefetch_box({a.w_map, a.w_policy}, (first_slab + slab) * a.slab_width, first_column);
-                if (slab == admitting_slab)
-                    admit_next_kernel();
-            }
+            if (slab == admitting)
+                admit_next_kernel();
         }
+    }
+
+    __device__ __forceinline__ void load_rest() const
+    {
+        const int early = early_slabs(), admitting = admitting_slab();
         wait_for_previous_kernel();
 #pragma unroll 1
         for (int slab = 0; slab < early; slab++)
             load_x(slab, slab);
-        if (admits_after_wait)
+        if (FP32 && admitting >= 0 && admitting < early)
             admit_next_kernel();
         ring_position at = early == a.stages ? ring_position{0, 1} : ring_position{early, 0};
 #pragma unroll 1
         for (int slab = early; slab < slabs; slab++, advance(at, a.stages)) {
             barrier_wait(empty(at.stage), at.parity ^ 1);
-            load_w(at.stage, slab, admitting_slab);
+            load_w(at.stage, slab);
             load_x(at.stage, slab);
+            if (slab == admitting)
+                admit_next_kernel();
         }
     }
 
