@@ -142,24 +142,29 @@ def test_same_bits_every_way(saved, device, monkeypatch, dtype):
             assert found == first.setdefault(seed, found), switched_off
 
 
-@pytest.mark.parametrize("name", ["tiny", pytest.param("base", marks=pytest.mark.full)])
-def test_real_checkpoints_give_transformers_tokens(checkpoint, shared_data, device, name):
+@pytest.mark.parametrize(
+    ("name", "clips"),
+    [("tiny", 1), *(pytest.param(name, 4, marks=pytest.mark.full) for name in ("tiny", "base"))],
+)
+def test_real_checkpoints_give_transformers_tokens(checkpoint, shared_data, device, name, clips):
     soundfile = pytest.importorskip("soundfile")
     folder = checkpoint(f"openai/whisper-{name}")
     model = godwit.load(folder, device, "fp32")
     reference = transformers.WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
-    samples, rate = soundfile.read(min((shared_data / "audio" / "librispeech_test_other").rglob("*.flac")))
-    [features] = transformers.WhisperFeatureExtractor.from_pretrained(folder)(
-        samples, sampling_rate=rate
-    ).input_features
-    np.testing.assert_allclose(model.log_mel(samples), features, atol=2e-4, rtol=0)
+    processor = transformers.WhisperProcessor.from_pretrained(folder)
+    paths = sorted((shared_data / "audio" / "librispeech_test_other").rglob("*.flac"))[::3][:clips]
+    recordings = [soundfile.read(path)[0] for path in paths]
+    ours = np.stack([model.log_mel(samples) for samples in recordings])
+    theirs = processor(recordings, sampling_rate=16000, return_tensors="np").input_features
+    np.testing.assert_allclose(ours, theirs, atol=2e-4, rtol=0)
 
     prompt = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
-    ids = transformers.AutoTokenizer.from_pretrained(folder).encode(prompt, add_special_tokens=False)
+    ids = processor.tokenizer.encode(prompt, add_special_tokens=False)
     for beams in (1, 4):
-        [found] = model.generate(prompt, input_features=model.log_mel(samples), num_beams=beams)
-        assert_same(found, tiny.generate(reference, features, ids, num_beams=beams, language="en"))
-        assert found[0].finish_reason == "eos"
+        batch = model.generate([prompt] * clips, input_features=ours, num_beams=beams)
+        for found, features in zip(batch, theirs, strict=True):
+            assert_same(found, tiny.generate(reference, features, ids, num_beams=beams, language="en"))
+            assert found[0].finish_reason == "eos"
 
 
 def test_bad_input_is_named_and_does_no_harm(saved, device):
