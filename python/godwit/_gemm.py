@@ -6,6 +6,7 @@ import math
 import numbers
 import os
 import warnings
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -48,7 +49,24 @@ class _Call(NamedTuple):
     settings: tuple[Any, ...]  # the fields of gw_gemm_desc after its size
     args: _abi.GemmArgs
     result: Array
-    held: tuple[object, ...]  # what the addresses point into
+    held: tuple[Matrix | Operand | None, ...]  # what the addresses of _INPUTS point into
+
+
+class _Precedent(NamedTuple):
+    """A call that read all its tensors in place. Checking them takes longer than a small kernel, so a like call takes
+    these arguments with new addresses."""
+
+    place: Place
+    plan: _Plan
+    args: bytes
+    fields: list[tuple[int, str]]  # each tensor's index among the inputs, and its name in the arguments
+    shape: tuple[int, ...]
+    dtype: str
+
+
+_INPUTS = ("x", "w", "x_scale", "w_scale", "bias", "residual")
+_MOST_PLANS = 4096
+_precedents: dict[Hashable, _Precedent] = {}
 
 
 def _make_plan(place: Place, settings: tuple[Any, ...]) -> _Plan:
@@ -60,7 +78,7 @@ def _make_plan(place: Place, settings: tuple[Any, ...]) -> _Plan:
     return _Plan(handle, core.gw_gemm_plan_workspace(handle.address))
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=_MOST_PLANS)
 def _kept_plan(place: Place, settings: tuple[Any, ...], *_variables: bytes | None) -> _Plan:
     return _make_plan(place, settings)
 
@@ -133,15 +151,15 @@ def _factors(place: Place, x: Operand, w: Operand) -> tuple[Matrix, Matrix]:
 def _prepare(
     x: Array,
     w: Array,
-    alpha: float,
     x_scale: Any,
     w_scale: Any,
     bias: Array,
+    residual: Array,
+    out: Array,
+    alpha: float,
     out_dtype: Any,
     constant_weights: bool,
     activation: str | None,
-    residual: Array,
-    out: Array,
     fast_accumulation: bool,
     overlap_ratio: float | None,
     prefetch_ratio: float | None,
@@ -192,7 +210,28 @@ def _prepare(
         terms and terms.address,
         number("alpha", alpha) * x_factor * w_factor,
     )
-    return _Call(place, settings, args, out, (tokens, weights, addend, x_values, w_values, terms))
+    return _Call(place, settings, args, out, (tokens, weights, x_values, w_values, terms, addend))
+
+
+def _likeness(inputs: tuple[Any, ...], options: tuple[Any, ...]) -> Hashable:
+    """None unless the inputs are tensors or plain numbers."""
+    try:
+        kinds = [t if t is None or type(t) is float else (t.shape, t.stride(), t.dtype, t.device) for t in inputs]
+        key = (*kinds, *options, *map(_ENVIRONMENT.get, _RATIO_VARIABLES))
+        hash(options)
+    except (AttributeError, TypeError, RuntimeError):
+        return None
+    return key
+
+
+def _remember(key: Hashable, inputs: tuple[Any, ...], prepared: _Call, plan: _Plan) -> None:
+    fields = [(i, name) for i, name in enumerate(_INPUTS) if not isinstance(inputs[i], float | None)]
+    if not all((held := prepared.held[i]) and held.array is inputs[i] for i, _ in fields):
+        return
+    if len(_precedents) >= _MOST_PLANS:
+        _precedents.clear()
+    _, _, shape, _, dtype = prepared.place.operand("out", prepared.result)
+    _precedents[key] = _Precedent(prepared.place, plan, bytes(prepared.args), fields, shape, dtype)
 
 
 def gemm(
@@ -220,31 +259,26 @@ def gemm(
     unfinished work on the stream writes w, w_scale or bias, so that they may be loaded before it ends.
     `fast_accumulation` lets tensor cores keep an e4m3 sum in about 14 bits. The result carries no gradient.
     """
-    prepared = _prepare(
-        x,
-        w,
-        alpha,
-        x_scale,
-        w_scale,
-        bias,
-        out_dtype,
-        constant_weights,
-        activation,
-        residual,
-        out,
-        fast_accumulation,
-        overlap_ratio,
-        prefetch_ratio,
-        kernel,
-    )
-    place, args = prepared.place, prepared.args
+    inputs = (x, w, x_scale, w_scale, bias, residual)
+    options = (alpha, out_dtype, constant_weights, activation, fast_accumulation, overlap_ratio, prefetch_ratio, kernel)
+    key = _likeness(inputs, options) if out is None else None
+    if precedent := _precedents.get(key):
+        place, plan, args = precedent.place, precedent.plan, _abi.GemmArgs.from_buffer_copy(precedent.args)
+        out = place.empty(precedent.shape, precedent.dtype)
+        args.y = out.data_ptr()
+        for index, field in precedent.fields:
+            setattr(args, field, inputs[index].data_ptr())
+    else:
+        prepared = _prepare(x, w, x_scale, w_scale, bias, residual, out, *options)
+        place, plan, args, out = prepared.place, _plan_for(prepared), prepared.args, prepared.result
+        if key is not None:
+            _remember(key, inputs, prepared, plan)
     if place.wants_gradient(x, w, bias, residual):
         warnings.warn("gemm() is not differentiable: detach its inputs, or use no_grad()", GodwitWarning, stacklevel=2)
-    plan = _plan_for(prepared)
     _workspace, args.workspace = place.workspace(plan.workspace_bytes)
     args.workspace_bytes, args.stream = plan.workspace_bytes, place.stream()
     call(core.gw_gemm, plan.handle.address, args)
-    return prepared.result
+    return out
 
 
 def _prepare_as_gemm(x: Array, w: Array, options: dict[str, Any]) -> _Call:
@@ -285,6 +319,7 @@ def tune_gemm(
     plan = _make_plan(place, settings)
     call(core.gw_gemm_plan_profile, plan.handle.address, desc)
     _kept_plan.cache_clear()
+    _precedents.clear()
     place.pass_on_warnings(stacklevel=2)
     if save is not False:
         call(core.gw_context_save_tactics, place.context.address, None if save is True else os.fsencode(save))

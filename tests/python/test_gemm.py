@@ -106,6 +106,16 @@ def test_any_strides(device, types, view):
             check(**operands | {name: VIEWS[view](raw).view(operand.dtype)}, out_dtype=y_type)
 
 
+@pytest.mark.parametrize("view", [None, "odd start", "transposed"])
+def test_like_calls_read_their_own_operands(device, view):
+    for turn in range(3):
+        x, w = normal(device, torch.float16, 8, 128), normal(device, torch.float16, 64, 128)
+        options = {"bias": factors(device, 64), "residual": normal(device, torch.float16, 8, 64)}
+        options |= {"x_scale": factors(device, 8), "w_scale": factors("cpu") if view == "transposed" else 2.0}
+        x = VIEWS[view](x) if view and turn else x
+        assert_right(godwit.gemm(x, w, **options), x, w, **options)
+
+
 def test_out_may_be_columns_of_a_wider_matrix(device):
     both, w = normal(device, torch.float16, 9, 64 + 33), normal(device, torch.float16, 33, 64)
     x = both[:, :64].clone()
