@@ -34,7 +34,8 @@ size_t gw_mma_decode_workspace(const gw_device *device, const gw_problem *proble
 {
     const gw_decode_shape shape = gw_decode_shape_of(&problem->attention);
     const int64_t parts = most_parts(device, shape);
-    return parts > 1 ? (size_t)(shape.units * parts * shape.rows * GW_DECODE_SUMMARY_BYTES(shape.channels)) : 0;
+    return parts > 1 ? (size_t)(shape.units * parts * shape.rows * (int64_t)GW_DECODE_SUMMARY_BYTES(shape.channels))
+                     : 0;
 }
 
 /* The longest of memory's time, the L2's and one warp's, and then the merges. The constants are an H100's. */

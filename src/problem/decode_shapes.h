@@ -57,7 +57,7 @@ static inline gw_decode_layout gw_decode_layout_of(const gw_device *device, gw_d
     gw_decode_layout layout;
     layout.warps = tactic.tile_n / keys;
     layout.warp_bytes =
-        (int)gw_max(4LL * tactic.stages * keys * shape.channels, gw_round_up(shape.rows * summary, 128));
+        (int)gw_max(4LL * tactic.stages * keys * shape.channels, gw_round_up((int64_t)shape.rows * summary, 128));
     layout.inbox_offset = GW_DECODE_HEADER_BYTES + layout.warps * layout.warp_bytes;
     layout.bytes = layout.inbox_offset + inbox_rows * summary;
     return layout;
