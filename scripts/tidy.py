@@ -16,7 +16,7 @@ OFF_IN_KERNELS = [
     "bugprone-branch-clone",  # does not compare the text of asm statements
     "bugprone-implicit-widening-of-multiplication-result",  # offsets in registers and shared memory are 32-bit
 ]
-HOST_SIDE = ["--cuda-host-only"]
+# The device's pass parses the launchers too, so the host's would find nothing more.
 # Clang does not know CUDA 13, and hides the cluster intrinsics from a toolkit whose version it cannot place.
 DEVICE_SIDE = ["--cuda-device-only", "-Xclang", "-target-sdk-version=12.9", "-D_CG_CLUSTER_INTRINSICS_AVAILABLE"]
 
@@ -39,7 +39,7 @@ def commands(build: Path, files: list[Path]) -> list[list[str]]:
         elif nvcc and file.suffix == ".cu":
             flags = clang_cuda_flags(compiled.get(file.resolve(), any_kernel), Path(nvcc[1]).resolve().parents[1])
             checks = "--checks=" + ",".join(f"-{check}" for check in OFF_IN_KERNELS)
-            runs += [[*CLANG_TIDY, checks, str(file), "--", *flags, *side] for side in (HOST_SIDE, DEVICE_SIDE)]
+            runs.append([*CLANG_TIDY, checks, str(file), "--", *flags, *DEVICE_SIDE])
         else:
             runs.append([*CLANG_TIDY, "-p", str(build), str(file)])
     return runs
