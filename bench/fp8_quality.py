@@ -67,7 +67,7 @@ def main() -> None:
     parser.add_argument("--generator", default="openai-community/gpt2", help="a folder or hub name")
     parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2", help="a folder or hub name")
     parser.add_argument("--text", type=Path, help="for perplexity (default: chapters of Python's manual)")
-    parser.add_argument("--tokens", type=int, default=16384, help="of the text, at most; 0 leaves perplexity out")
+    parser.add_argument("--tokens", type=int, default=8192, help="of the text, at most; 0 leaves perplexity out")
     parser.add_argument("--pairs", type=Path, help="a .tsv file with the columns sentence1, sentence2 and score")
     options = parser.parse_args()
 

@@ -122,12 +122,50 @@ static void any_count_converts_at_an_odd_address(void **state)
     }
 }
 
+static float e4m3_value(int byte)
+{
+    return byte < 8 ? ldexpf((float)byte, -9) : ldexpf((float)(8 + byte % 8), byte / 8 - 10);
+}
+
+static void assert_narrows_to_e4m3(float value, int byte)
+{
+    enum { COUNT = 2 * COPIES + 1 };
+    float values[COUNT], back[COUNT];
+    uint8_t bytes[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        values[i] = i % 2 ? -value : value;
+    gw_narrow(bytes, GW_E4M3, values, COUNT);
+    gw_widen(back, bytes, GW_E4M3, COUNT);
+    for (int i = 0; i < COUNT; i++) {
+        assert_int_equal(bytes[i], i % 2 && !isnan(value) ? byte | 0x80 : byte);
+        assert_true(isnan(value) ? isnan(back[i]) : back[i] == copysignf(e4m3_value(byte), values[i]));
+    }
+}
+
+static void e4m3_rounds_to_nearest_even_and_saturates(void **state)
+{
+    (void)state;
+    enum { LARGEST = 0x7e };
+    for (int byte = 0; byte < LARGEST; byte++) {
+        const float tie = (e4m3_value(byte) + e4m3_value(byte + 1)) / 2;
+        assert_narrows_to_e4m3(e4m3_value(byte), byte);
+        assert_narrows_to_e4m3(nextafterf(tie, 0), byte);
+        assert_narrows_to_e4m3(tie, byte + byte % 2);
+        assert_narrows_to_e4m3(nextafterf(tie, INFINITY), byte + 1);
+    }
+    const float beyond[] = {448, 464, 465, 1000, INFINITY};
+    for (size_t i = 0; i < GW_COUNT(beyond); i++)
+        assert_narrows_to_e4m3(beyond[i], LARGEST);
+    assert_narrows_to_e4m3(NAN, LARGEST + 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_half_widens_exactly),
         cmocka_unit_test(narrowing_rounds_to_nearest_even),
         cmocka_unit_test(nan_stays_nan_whatever_its_payload),
+        cmocka_unit_test(e4m3_rounds_to_nearest_even_and_saturates),
         cmocka_unit_test(any_count_converts_at_an_odd_address),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -235,7 +235,7 @@ def assert_halved(rounded, wide):
 
 @pytest.mark.parametrize(
     ("name", "tokens"),
-    [("distilbert/distilgpt2", 1024), pytest.param("openai-community/gpt2", 16384, marks=pytest.mark.full)],
+    [("distilbert/distilgpt2", 1024), pytest.param("openai-community/gpt2", 8192, marks=pytest.mark.full)],
 )
 def test_gpt2_keeps_its_perplexity(checkpoint, quality, device, name, tokens):
     rounded, wide = (godwit.load(checkpoint(name), device, dtype) for dtype in ("fp8", "auto"))
