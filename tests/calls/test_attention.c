@@ -41,7 +41,7 @@ static void assert_near(const float *got, const float *want, int count)
 static void the_selectors_workspace_is_enough_and_needed(void **state)
 {
     (void)state;
-    float out[QUERIES * SIZE];
+    float out[QUERIES * SIZE] = {0};
     gw_attention_desc desc = attention_to(0, KEYS, GW_PLACEHOLDER, NULL);
     desc.causal = 1;
     desc.corner = GW_BOTTOM_RIGHT;
@@ -61,7 +61,7 @@ static void the_selectors_workspace_is_enough_and_needed(void **state)
 static void parts_merge_in_place(void **state)
 {
     (void)state;
-    float outs[2][QUERIES * SIZE], lses[2][QUERIES];
+    float outs[2][QUERIES * SIZE] = {{0}}, lses[2][QUERIES] = {{0}};
     const gw_attention_desc first = attention_to(0, 1, outs[0], lses[0]), rest = attention_to(1, 3, outs[1], lses[1]);
     assert_int_equal(gw_attention(context, &first, &err), GW_OK);
     assert_int_equal(gw_attention(context, &rest, &err), GW_OK);
@@ -109,7 +109,7 @@ static void wrong_descriptors_are_refused_by_call_and_selector_alike(void **stat
     REFUSED(d.lse.shape[1] = 1, "lse is [1, 1, 1, 1], but must be [1, 2, 1, 1]");
     REFUSED(d.q_offsets = d.kv_offsets = offsets, "packed tokens need their number");
     REFUSED(d.beams = 4, "0 without");
-    REFUSED(d.corner = (gw_corner)7, "corner is 7");
+    REFUSED(memset(&d.corner, 0xff, sizeof d.corner), "corner is -1");
     REFUSED((d.relative_bias = values, d.relative_reach = -1), "reach is -1");
 }
 

@@ -289,7 +289,7 @@ static gw_score_table make_table(const builder *b, int axes, gw_dtype dtype)
             count *= order[i].extent;
         }
     }
-    const int64_t skipped = spec->odd ? (1 + 2 * below(b, 4)) * gw_dtype_size(dtype) : 0;
+    const int64_t skipped = spec->odd ? (int64_t)(1 + 2 * below(b, 4)) * gw_dtype_size(dtype) : 0;
     const int64_t words = gw_ceil_div(skipped + count * gw_dtype_size(dtype), 4);
     const gw_buffer *buffer = gw_blank_input(b->trial, (gw_shape){1, words, GW_F32, GW_PACKED});
     fill_table(b, &table, axes, dtype, (unsigned char *)gw_image_row(buffer, 0) + skipped);
