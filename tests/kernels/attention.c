@@ -71,6 +71,8 @@ static bool build_case(gw_trial *trial, int number)
         return false;
     gw_text_append(trial->notes, sizeof trial->notes, " (%s)", text);
     trial->sample_step = 1 + (int64_t)(gw_build_attention(trial, spec) / 2 / fully_checked);
+    if (trial->sample_step == 1)
+        trial->pool = NULL; /* on a busy machine, waiting for other threads would take longer than the work */
     return true;
 }
 

@@ -36,11 +36,52 @@ void gw_trial_begin(gw_trial *trial, const gw_op *op, const gw_stream *stream, g
     *trial = (gw_trial){.op = op, .stream = stream, .pool = pool, .random = seed, .form_count = 1, .sample_step = 1};
 }
 
+/* A GPU's allocator can take longer than the rest of a trial, so its blocks are kept for later trials. A buffer lies
+ * at the end of its block, where a sanitizer still sees it overrun. */
+enum { KEPT_BLOCKS = 512, LARGEST_KEPT_BYTES = 64 << 20 };
+
+static struct kept_block {
+    unsigned char *start, *lent;
+    size_t bytes;
+} kept[KEPT_BLOCKS];
+
+static void *device_alloc(const gw_trial *trial, size_t bytes)
+{
+    gw_error err;
+    const size_t needed = (size_t)gw_round_up((int64_t)bytes, 256);
+    size_t size = 256;
+    while (size < needed)
+        size *= 2;
+    struct kept_block *block = kept;
+    while (block < kept + KEPT_BLOCKS && block->start && (block->lent || block->bytes != size))
+        block++;
+    if (gw_trial_on_cpu(trial) || size > LARGEST_KEPT_BYTES || block == kept + KEPT_BLOCKS) {
+        void *own;
+        gw_must(gw_device_alloc(trial->stream->device, bytes, &own, &err), &err);
+        return own;
+    }
+    if (!block->start)
+        gw_must(gw_device_alloc(trial->stream->device, size, (void **)&block->start, &err), &err);
+    block->bytes = size;
+    return block->lent = block->start + size - needed;
+}
+
+static void device_free(const gw_trial *trial, void *data)
+{
+    for (struct kept_block *block = kept; data && block < kept + KEPT_BLOCKS; block++) {
+        if (block->lent == data) {
+            block->lent = NULL;
+            return;
+        }
+    }
+    gw_device_free(trial->stream->device, data);
+}
+
 void gw_trial_end(gw_trial *trial)
 {
     for (int i = 0; i < trial->buffer_count; i++) {
-        gw_device_free(trial->stream->device, trial->buffers[i].block);
-        gw_device_free(trial->stream->device, trial->buffers[i].poison);
+        device_free(trial, trial->buffers[i].block);
+        device_free(trial, trial->buffers[i].poison);
     }
     gw_arena_release(&trial->arena);
 }
@@ -124,14 +165,6 @@ float *gw_random_values(gw_trial *trial, gw_shape shape, int64_t live_rows, gw_s
     filling fill = {values, shape.width, live_rows, spread, next_random(&trial->random)};
     gw_pool_run(trial->pool, shape.rows, fill_row, &fill);
     return values;
-}
-
-static void *device_alloc(const gw_trial *trial, size_t bytes)
-{
-    gw_error err;
-    void *block;
-    gw_must(gw_device_alloc(trial->stream->device, bytes, &block, &err), &err);
-    return block;
 }
 
 static gw_buffer *new_buffer(gw_trial *trial, gw_shape shape, uint16_t filler)
