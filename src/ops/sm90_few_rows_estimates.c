@@ -86,6 +86,15 @@ static double streaming_microseconds(const gw_device *device, const gw_gemm_prob
            (laps > 0 ? 0.19 * megabytes / tactic.stages : 0);
 }
 
+/* Between a decoder's attentions, a layer of 16-bit weights that the L2 can hold is faster than chains show if its
+ * blocks are wide, and take at most half of each multiprocessor. */
+static bool suits_a_decoder(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+{
+    return gemm->w.dtype != GW_E4M3 && weight_megabytes(gemm) <= most_prefetched_megabytes && tactic.tile_m == 8 &&
+           tactic.tile_n == 128 && gw_sm90_tiles(gemm, tactic) * tactic.cluster <= device->processors &&
+           gw_sm90_split_layout_of(gemm, tactic).bytes <= gw_sm90_half_shared_bytes(device);
+}
+
 static double clocks_in_a_model(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
 {
     const double waves =
@@ -107,7 +116,8 @@ float gw_sm90_split_estimate(const gw_device *device, const gw_gemm_problem *gem
 {
     if (!gw_sm90_streams_weights(gemm))
         return (float)(clocks_in_a_model(device, gemm, tactic) / 1800);
-    const double streaming = GW_SM90_ESTIMATE_SCALE * streaming_microseconds(device, gemm, tactic);
+    const double streaming = GW_SM90_ESTIMATE_SCALE * streaming_microseconds(device, gemm, tactic) *
+                             (suits_a_decoder(device, gemm, tactic) ? 0.9 : 1);
     return (float)(gemm->m <= 64 ? streaming : fmax(streaming, clocks_in_a_model(device, gemm, tactic) / 1800));
 }
 
