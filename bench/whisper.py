@@ -98,11 +98,11 @@ def report_kernels(model: godwit.Model, clips: int = CLIPS) -> None:
         for _ in range(2):
             request_of_length(model, TOKENS, clips)()
     on_gpu = (event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA)
-    ends = sorted((event.time_range.end, event.name) for event in on_gpu)
+    ends = sorted((event.time_range.end, event.name) for event in on_gpu if "Memcpy" not in event.name)
     names = [name.replace("(anonymous namespace)::", "").removeprefix("void ").partition("(")[0] for _, name in ends]
-    start = [index for index, name in enumerate(names) if "unfold" in name][-2]
+    start = [index for index, name in enumerate(names) if "unfold" in name][-2]  # of the encoder's last run
     turns = [index + 1 for index in range(start, len(names)) if "search_turn" in names[index]]
-    prompts = next(index for index in range(start, len(names)) if "Memcpy" in names[index])
+    prompts = max(index for index in range(turns[0]) if "elementwise" in names[index] and "embed" in names[index + 1])
     parts = {"the encoder": (start, prompts), "the prompts": (prompts, turns[0]), "step 20": (turns[18], turns[19])}
     for part, (first, end) in parts.items():
         times = defaultdict(list)
