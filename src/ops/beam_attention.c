@@ -91,6 +91,13 @@ static int cuda_tactics(const gw_device *device, const gw_problem *problem, gw_c
             out[count++] = (gw_candidate){tactic, cuda_estimate(device, attention, tactic)};
         }
     }
+    /* A cache is short, so where the blocks would not all run at once, smaller ones waste less on idle warps. */
+    const int64_t blocks = attention->inputs * attention->beams * attention->heads;
+    for (int shrink = 2; narrow && attention->cache.lengths && shrink <= 4; shrink *= 2) {
+        const bool helps = blocks > (int64_t)shrink * device->processors;
+        const gw_tactic tactic = {.tile_m = 1, .tile_n = 128 / shrink, .cluster = 1};
+        out[count++] = (gw_candidate){tactic, out[0].microseconds * (1 + (helps ? -0.1F : 0.1F) * (float)shrink)};
+    }
     return count;
 }
 

@@ -18,7 +18,7 @@
 namespace
 {
 
-constexpr int WARPS = 8;
+constexpr int WARPS = 8; /* at most */
 constexpr int LANE_KEYS = 4;
 
 /* For operands whose type and alignment are known only at run time. */
@@ -249,6 +249,7 @@ __global__ void __launch_bounds__(WARPS *WARP, BEAMS > 1 || std::is_same_v<T, an
     constexpr int WARP_KEYS = LANE_KEYS * WARP / LANES;
     __shared__ __align__(16) float summaries[BEAMS][WARPS][CHANNELS + 4];
     const gw_beam_attention_problem &p = a.p;
+    const int warps = static_cast<int>(blockDim.x) / WARP;
     admit_next_kernel();
     if (!p.settled_past)
         wait_for_previous_kernel();
@@ -280,7 +281,7 @@ __global__ void __launch_bounds__(WARPS *WARP, BEAMS > 1 || std::is_same_v<T, an
     key_set<T, LANE_KEYS> keys;
     read_past<T, LANES>(keys, p, at, first, end);
 
-    const bool adds_newest = caches && warp_index() == WARPS - 1 && blockIdx.y == gridDim.y - 1;
+    const bool adds_newest = caches && warp_index() == warps - 1 && blockIdx.y == gridDim.y - 1;
     const bool holds_newest = adds_newest && lane_index() < LANES;
     char *from[BEAMS + 2];
 #pragma unroll
@@ -299,7 +300,7 @@ __global__ void __launch_bounds__(WARPS *WARP, BEAMS > 1 || std::is_same_v<T, an
 #pragma unroll
         for (int beam = 0; beam < BEAMS; beam++)
             sums[beam].absorb(fresh[beam].widened(), keys, scale_log2);
-        first += WARPS * WARP_KEYS;
+        first += warps * WARP_KEYS;
         if (first < end)
             read_past<T, LANES>(keys, p, at, first, end);
     }
@@ -314,7 +315,7 @@ __global__ void __launch_bounds__(WARPS *WARP, BEAMS > 1 || std::is_same_v<T, an
     const int beam = static_cast<int>(threadIdx.x) / CHANNELS;
     const int channel = static_cast<int>(threadIdx.x) % CHANNELS;
     if (beam < tile_beams && channel < p.head_size) {
-        const merged result = merge<WARPS>(summaries[beam][0], WARPS, CHANNELS + 4, CHANNELS, channel);
+        const merged result = merge<WARPS>(summaries[beam][0], warps, CHANNELS + 4, CHANNELS, channel);
         if (a.parts == 1)
             write_result(p, at.row + beam, at.head, channel, result);
         else
@@ -364,10 +365,11 @@ gw_status gw_beam_attention_cuda(const gw_stream *stream, const gw_call *call, g
     const gw_beam_attention_problem &p = call->problem.beam_attention;
     const arguments a = {p, call->tactic.cluster, static_cast<float *>(call->workspace)};
     auto kernel = call->tactic.tile_m == 1 ? narrow_kernel<1>(p) : narrow_kernel<GW_BEAM_TILE>(p);
-    if (p.head_size > 8 * OCTET)
+    const int lanes = p.head_size > 8 * OCTET ? WARP : 8;
+    if (lanes == WARP)
         kernel = beam_attention<any_type, WARP, 1>;
     const dim3 grid(p.inputs * gw_ceil_div(p.beams, call->tactic.tile_m) * p.heads, a.parts);
-    GW_TRY(launch(stream, kernel, {grid, WARPS * WARP, 0, 0}, a, err));
+    GW_TRY(launch(stream, kernel, {grid, call->tactic.tile_n / LANE_KEYS * lanes, 0, 0}, a, err));
     if (a.parts == 1)
         return GW_OK;
     return launch(stream, merge_parts, {dim3(p.inputs * p.beams * p.heads), p.head_size, 0, 0}, a, err);

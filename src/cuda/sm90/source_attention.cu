@@ -15,6 +15,7 @@
  *           then  512 a block and a beam  [block][beam][pair of channels] summary, in the first block
  *
  * Edges   Rows past an input's last key may hold NaN, so their scores are replaced and their values cleared. */
+#include "cuda/pace.cuh"
 #include "cuda/sm90/source_attention.h"
 #include "cuda/sm90/tma.cuh"
 #include "cuda/warp_product.cuh"
@@ -35,6 +36,7 @@ struct source_arguments {
     gw_beam_attention_problem p;
     uint64_t policy;
     int cluster, tiles;
+    int clocks_between_loads;
 };
 
 /* Of some keys, for two channels of one beam. The peak is in base 2. */
@@ -195,6 +197,17 @@ struct source_block {
         }
     }
 
+    /* The first three loads of a block go at once. */
+    __device__ __forceinline__ void start_first_loads(int warp, int token) const
+    {
+        pace loads = {pace::now() + (2 * warp - 2) * a.clocks_between_loads};
+#pragma unroll
+        for (int values = 0; values < 2; values++) {
+            loads.wait(a.clocks_between_loads, [] { return false; });
+            start_load(warp, values != 0, token);
+        }
+    }
+
     __device__ __forceinline__ void store(int beam, summary result) const
     {
         const gw_heads &out = a.p.out;
@@ -270,8 +283,7 @@ __global__ void __maxnreg__(112) source_attention(const __grid_constant__ source
     __syncwarp();
     cluster_arrive();
     if (token < end) {
-        block.start_load(warp, false, token);
-        block.start_load(warp, true, token);
+        block.start_first_loads(warp, token);
     }
     __syncwarp();
     cluster_wait();
@@ -322,5 +334,10 @@ gw_status gw_beam_attention_sm90_source(const gw_stream *stream, const gw_call *
     GW_TRY(map_heads(&a.v_map, p, p.v, err));
     const launch_shape shape = {dim3(p.inputs * tiles * p.heads * tactic.cluster), tactic.tile_n / KEYS * WARP,
                                 gw_source_shared_bytes(&p, tactic), tactic.cluster};
+    /* Only a grid that starts whole and early has earlier kernels to spare. */
+    const int64_t room =
+        static_cast<int64_t>(stream->device->processors) * (stream->device->max_shared_bytes / shape.shared_bytes);
+    if (stream->overlap && p.settled_past && shape.grid.x <= room)
+        a.clocks_between_loads = clocks_between_loads(static_cast<int64_t>(shape.grid.x) * VALUES_OFFSET);
     return launch(stream, p.dtype == GW_F16 ? source_attention<f16> : source_attention<bf16>, shape, a, err);
 }
