@@ -71,6 +71,31 @@ static void hopper_attention(void **state)
 }
 
 /* 12.0 is not "9.0 or better". */
+static gw_problem beams_on_source(int32_t keys, gw_dtype dtype)
+{
+    const gw_heads heads = {block, 1280, 64, 0};
+    return (gw_problem){.beam_attention = {.inputs = 2,
+                                           .beams = 4,
+                                           .tokens = 2 * (int64_t)keys,
+                                           .offsets = (void *)block,
+                                           .heads = 20,
+                                           .head_size = 64,
+                                           .dtype = dtype,
+                                           .q = heads,
+                                           .k = heads,
+                                           .v = heads,
+                                           .out = heads}};
+}
+
+static void only_a_long_source_takes_hoppers_kernel(void **state)
+{
+    (void)state;
+    assert_string_equal(chosen(&gw_beam_attention_op, H100, beams_on_source(1500, GW_F16)), "sm90_source");
+    assert_string_equal(chosen(&gw_beam_attention_op, H100, beams_on_source(32, GW_BF16)), "cuda");
+    assert_string_equal(chosen(&gw_beam_attention_op, H100, beams_on_source(1500, GW_F32)), "cuda");
+    assert_string_equal(chosen(&gw_beam_attention_op, A100, beams_on_source(1500, GW_F16)), "cuda");
+}
+
 static void other_gpus(void **state)
 {
     (void)state;
@@ -256,6 +281,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(hopper_gemm),
         cmocka_unit_test(hopper_attention),
+        cmocka_unit_test(only_a_long_source_takes_hoppers_kernel),
         cmocka_unit_test(other_gpus),
         cmocka_unit_test(dense_e4m3_gemm),
         cmocka_unit_test(hopper_passes_over_mma_sync),
