@@ -158,9 +158,7 @@ gw_status launch_tile(const gw_stream *stream, const gw_call *call, gw_error *er
     a.y_row_bytes = gemm.y.stride * a.y_bytes;
     a.residual_row_bytes = gemm.residual.stride * a.y_bytes;
     a.pairs_are_aligned = gw_sm90_pairs_are_aligned(&gemm);
-    /* st.async needs a cluster, even of one block. */
-    const launch_shape shape = {grid, Block::THREADS, layout.bytes,
-                                Block::SENDS_IN_BULK && tactic.cluster == 1 ? 0 : tactic.cluster};
+    const launch_shape shape = {grid, Block::THREADS, layout.bytes, tactic.cluster > 1 ? tactic.cluster : 0};
     return launch(stream, gemm_split<Block>, shape, a, err);
 }
 

@@ -230,6 +230,6 @@ struct split_block {
             statistics()[token] = row;
         }
         const int bytes = SENDS_IN_BULK ? (a.cluster - 1) * pairs * PAIR_BYTES : a.cluster * pairs * TILE_N * 8;
-        barrier_expect(sums_arrived(), lane_index() == 0 ? bytes : 0);
+        barrier_expect(sums_arrived(), lane_index() == 0 && a.cluster > 1 ? bytes : 0);
     }
 };

@@ -27,8 +27,13 @@ struct split_sender {
 #pragma unroll
         for (int i = 0; i < Block::TILE_M / 8; i++) {
             const route to = route_of(i);
-            send_four(in_block(to.inbox, to.owner), in_block(block.sums_arrived(), to.owner), sums + 4 * i);
+            if (block.a.cluster == 1)
+                *shared_pointer<float4>(to.inbox) = {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
+            else
+                send_four(in_block(to.inbox, to.owner), in_block(block.sums_arrived(), to.owner), sums + 4 * i);
         }
+        if (block.a.cluster == 1)
+            sync_threads(1, Block::WARPS * WARP);
     }
 
     __device__ __forceinline__ void copy_to(int owner) const
