@@ -6,6 +6,8 @@ option(GODWIT_ALL_GPUS "Build the portable kernels for every GPU from Turing on,
 option(GODWIT_BOUNDED_WAITS "Give up on a barrier that never opens, instead of hanging; for work on kernels" OFF)
 
 set(hopper_kernels sm90/attention.cu sm90/gemm_dense.cu sm90/gemm_resident.cu sm90/gemm_split.cu)
+list(APPEND hopper_kernels sm90/attention_narrow.cu sm90/attention_medium.cu sm90/attention_wide.cu
+  sm90/attention_adjusted.cu)
 list(APPEND hopper_kernels sm90/dense_f16.cu sm90/dense_bf16.cu sm90/dense_e4m3.cu sm90/dense_fast_e4m3.cu)
 set(ampere_kernels mma/attention_decode.cu mma/attention_tf32x3.cu)
 list(APPEND hopper_kernels sm90/source_attention.cu)

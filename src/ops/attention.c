@@ -114,7 +114,8 @@ static const char *cpu_avx2_declines(const gw_device *device, const gw_problem *
 }
 
 static const gw_kernel kernels[] = {
-    {"sm90", gw_sm90_attention_declines, GW_IF_HOPPER(gw_attention_sm90), gw_sm90_attention_tactics, NULL},
+    {"sm90", gw_sm90_attention_declines, GW_IF_HOPPER(gw_attention_sm90), gw_sm90_attention_tactics,
+     gw_sm90_attention_workspace},
     {"mma_decode", gw_mma_decode_declines, GW_IF_CUDA(gw_attention_mma_decode), gw_mma_decode_tactics,
      gw_mma_decode_workspace},
     {"mma_tf32x3", mma_tf32x3_declines, GW_IF_CUDA(gw_attention_mma_tf32x3), NULL, NULL},

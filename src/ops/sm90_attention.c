@@ -3,52 +3,122 @@
 #include "ops/sm90_rows.h"
 #include "problem/sm90_attention_shapes.h"
 
-const char *gw_sm90_attention_declines(const gw_device *device, const gw_problem *problem)
+/* A step's values, the next one's keys, and a load in flight. */
+enum { LEAST_STAGES = 3 };
+
+static bool suits_tma(gw_heads heads)
 {
-    const gw_attention_problem *attention = &problem->attention;
-    if (device->kind != GW_CUDA || device->sm != 90)
-        return "needs compute capability 9.0";
-    if (attention->dtype != GW_F16 && attention->dtype != GW_BF16)
-        return "needs fp16 or bf16 operands";
-    if (attention->head_size != 32 && attention->head_size != 64)
-        return "needs a head size of 32 or 64";
-    if (!gw_attention_is_aligned(attention))
-        return "needs heads that start on multiples of 16 bytes";
-    return gw_attention_unhonoured(attention, GW_RELATIVE_BIAS);
+    const int64_t limit = (int64_t)1 << 39;
+    return gw_min(heads.token_stride, gw_min(heads.head_stride, heads.batch_stride)) >= 0 &&
+           gw_max(heads.token_stride, gw_max(heads.head_stride, heads.batch_stride)) < limit;
 }
 
-/* In microseconds, roughly: a block of keys is a chain of latencies where a group runs alone, and a share of the
- * exponentials and products where several do. The mean length stands for the lengths, which only the device knows. */
-static float estimate(const gw_device *device, const gw_attention_problem *attention, gw_tactic tactic)
+/* No more stages than a block has loads for: a small block can start beside the previous kernel. */
+static bool fit_stages(const gw_device *device, const gw_attention_problem *p, gw_tactic *tactic)
 {
-    int64_t length = gw_mean_rows(&attention->queries, attention->sequences);
-    int64_t tiles = attention->sequences * attention->heads * gw_ceil_div(length, tactic.tile_m);
-    int64_t key_blocks = gw_ceil_div(length, tactic.tile_n);
-    int64_t by_memory = device->max_shared_bytes / gw_sm90_attention_shared_bytes(tactic, attention->head_size);
-    int64_t resident = tactic.cluster > 1 ? 1 : gw_min(5, by_memory);
-    double waves = (double)gw_ceil_div(tiles, resident * device->processors);
+    const int resident = gw_sm90_attention_resident(device, p, *tactic);
+    const int64_t rounds =
+        gw_ceil_div(gw_sm90_attention_tiles(p, tactic->tile_m), (int64_t)resident * device->processors);
+    const int64_t loads = 2 * rounds * gw_ceil_div(p->keys.rows, tactic->tile_n);
+    const int least = (int)gw_min(loads, LEAST_STAGES);
+    for (tactic->stages = (int)gw_min(loads, GW_SM90_ATTENTION_MAX_STAGES); tactic->stages >= least; tactic->stages--) {
+        const gw_sm90_attention_layout layout = gw_sm90_attention_layout_of(device, p, *tactic);
+        /* Past four stages, room is better spent on the next tile's queries. */
+        if (layout.end <= gw_sm90_attention_room(device, resident) &&
+            (tactic->stages <= 4 || layout.query_buffers > 1 || rounds == 1))
+            return true;
+    }
+    return false;
+}
 
-    double steps = (double)gw_ceil_div(key_blocks, tactic.cluster);
-    double step = 0.3 + 0.004 * tactic.tile_n * (double)gw_min(tactic.cluster, key_blocks) / 1.5;
-    bool waits_for_loads = key_blocks > 1 && tactic.stages < 4;
-    double alone = waves * (1.5 + steps * step * (waits_for_loads ? 1.2 : 1) + (tactic.cluster > 1 ? 0.2 : 0));
-    double shared = 0.4 * (double)gw_ceil_div(tiles, device->processors) * (double)gw_ceil_div(length, 64);
-    return (float)(alone + (tiles > device->processors ? shared : 0));
+/* The keys that a tile of queries walks, on average. Mean lengths stand for those that only the device knows. */
+static double keys_walked(const gw_attention_problem *p, int64_t queries, int64_t keys, int tile)
+{
+    enum { SAMPLES = 8 };
+    const gw_sequence sequence = {0,
+                                  {0, (int32_t)queries},
+                                  {0, (int32_t)keys},
+                                  p->diagonal + (p->bottom_right || p->diagonals ? (int32_t)(keys - queries) : 0)};
+    double total = 0;
+    for (int i = 0; i < SAMPLES; i++) {
+        const int64_t first = gw_ceil_div(queries, tile) * (2 * i + 1) / 2 / SAMPLES * tile;
+        const gw_range seen =
+            gw_keys_seen_by_any(p, &sequence, (int32_t)first, (int32_t)gw_min(first + tile, queries) - 1);
+        total += seen.end - seen.first;
+    }
+    return total / SAMPLES;
+}
+
+/* In microseconds, fitted to an H100. */
+static float estimate(const gw_device *device, const gw_attention_problem *p, gw_tactic tactic)
+{
+    const gw_sm90_attention_variant variant = gw_sm90_attention_variant_for(p, tactic);
+    const int64_t queries = gw_mean_rows(&p->queries, p->sequences);
+    const double keys = keys_walked(p, queries, gw_mean_rows(&p->keys, p->sequences), tactic.tile_m);
+    const double tiles = (double)gw_sm90_attention_tiles(p, tactic.tile_m);
+    const int resident = gw_sm90_attention_resident(device, p, tactic);
+    const double load = tiles / device->processors;
+    const double blocks =
+        gw_sm90_attention_queues(device, p, tactic.tile_m, resident) ? load + 0.5 * resident : ceil(load);
+    const double rounds = fmax(1, blocks / resident);
+    const double groups =
+        resident * fmin(variant.groups, (double)gw_ceil_div(queries, GW_SM90_ATTENTION_GROUP_QUERIES));
+
+    /* A group's step is a chain of latencies, which the other groups lengthen, until the tensor cores are full. */
+    const double size = variant.keys / 128.0, width = (variant.head_size + variant.value_size) / 128.0;
+    const double alone = 0.15 + size * (0.42 + 0.26 * width + (variant.adjusts ? 0.7 : 0));
+    const double shared = alone + (groups - 1) * size * (variant.adjusts ? 0.4 : 0.22);
+    const double step = fmax(shared, groups * size * width * 0.34);
+    const double loads = resident * size * width * (p->head_size % 16 == 0 ? 0.55 : 1.1) * fmin(1, load);
+    const double tile = 0.4 + groups * (0.1 + 0.15 / resident) + ceil(keys / variant.keys) * fmax(step, loads);
+    const double memory = 2.0 * (double)p->sequences * p->kv_heads * keys * (p->head_size + p->value_size) / 2.9e6;
+    return (float)(1.4 + fmax(rounds * tile, memory));
 }
 
 int gw_sm90_attention_tactics(const gw_device *device, const gw_problem *problem, gw_candidate out[GW_MAX_TACTICS])
 {
-#define TILE(keys, groups) {.tile_m = GW_SM90_ATTENTION_QUERIES, .tile_n = (keys), .cluster = (groups)},
-    static const gw_tactic tiles[] = {GW_SM90_ATTENTION_TILES(TILE)};
+    const gw_attention_problem *p = &problem->attention;
     int count = 0;
-    for (size_t i = 0; i < GW_COUNT(tiles); i++) {
-        gw_tactic tactic = tiles[i];
-        /* Under a causal mask, a further group's first block of keys could be hidden from a row altogether. With a
-         * bias, only the undivided kernel is built. */
-        if ((problem->attention.causal || problem->attention.relative.values) && tactic.cluster > 1)
-            continue;
-        for (tactic.stages = tactic.cluster > 1 ? 4 : 2; tactic.stages <= 4; tactic.stages += 2)
-            out[count++] = (gw_candidate){tactic, estimate(device, &problem->attention, tactic)};
+    for (size_t i = 0; i < GW_COUNT(gw_sm90_attention_variants); i++) {
+        const gw_sm90_attention_variant *variant = &gw_sm90_attention_variants[i];
+        gw_tactic tactic = {.tile_m = variant->groups * GW_SM90_ATTENTION_GROUP_QUERIES, .tile_n = variant->keys};
+        /* Of the variants that hold the problem, the narrowest for each tile. */
+        bool is_listed = false;
+        for (int j = 0; j < count; j++)
+            is_listed |= out[j].tactic.tile_m == tactic.tile_m && out[j].tactic.tile_n >= tactic.tile_n;
+        if (!is_listed && gw_sm90_attention_holds(variant, p) &&
+            gw_sm90_attention_piece(p, tactic.tile_n) % GW_SM90_ATTENTION_LEAST_PIECE == 0 &&
+            fit_stages(device, p, &tactic))
+            out[count++] = (gw_candidate){tactic, estimate(device, p, tactic)};
     }
     return count;
+}
+
+const char *gw_sm90_attention_declines(const gw_device *device, const gw_problem *problem)
+{
+    const gw_attention_problem *p = &problem->attention;
+    if (device->kind != GW_CUDA || device->sm != 90)
+        return "needs compute capability 9.0";
+    if (p->dtype != GW_F16 && p->dtype != GW_BF16)
+        return "needs fp16 or bf16 operands";
+    const char *reason =
+        gw_attention_unhonoured(p, GW_ALL_ATTENTION_OPTIONS & ~(GW_NO_KEYS | GW_INDIRECT_KEYS | GW_STRIDED_SCORES));
+    if (reason)
+        return reason;
+    if (!gw_attention_is_aligned(p) || p->value_size % 8 != 0)
+        return "needs heads that start, and values that end, on multiples of 16 bytes";
+    if (!suits_tma(p->q) || !suits_tma(p->k) || !suits_tma(p->v))
+        return "needs strides of q, k and v from 0 to 2^40 bytes";
+    if (gw_sm90_attention_piece(p, GW_SM90_ATTENTION_LEAST_PIECE) != GW_SM90_ATTENTION_LEAST_PIECE)
+        return "needs pages of a multiple of 8 keys";
+    if (gw_query_slots(p, GW_SM90_ATTENTION_GROUP_QUERIES) > INT32_MAX / 2 / p->heads)
+        return "takes at most 2^30 tiles of queries";
+    gw_candidate candidates[GW_MAX_TACTICS];
+    return gw_sm90_attention_tactics(device, problem, candidates) > 0 ? NULL : "has no tile that fits shared memory";
+}
+
+size_t gw_sm90_attention_workspace(const gw_device *device, const gw_problem *problem)
+{
+    return gw_sm90_attention_queues(device, &problem->attention, GW_SM90_ATTENTION_GROUP_QUERIES, 1) ? sizeof(uint32_t)
+                                                                                                     : 0;
 }

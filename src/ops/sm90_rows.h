@@ -14,3 +14,4 @@ gw_declines_fn gw_sm90_resident_declines, gw_sm90_dense_declines, gw_sm90_dense_
 size_t gw_sm90_dense_workspace(const gw_device *device, const gw_problem *problem);
 gw_tactics_fn gw_sm90_resident_tactics, gw_sm90_dense_tactics, gw_sm90_dense_split_tactics, gw_sm90_split_tactics,
     gw_sm90_tf32x3_tactics, gw_sm90_attention_tactics;
+size_t gw_sm90_attention_workspace(const gw_device *device, const gw_problem *problem);

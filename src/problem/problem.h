@@ -133,7 +133,7 @@ typedef union gw_problem {
  * of n. For attention, tile_m counts queries and tile_n keys. */
 typedef struct gw_tactic {
     int32_t tile_m, tile_n;
-    int32_t cluster; /* blocks that divide k or share loads; for attention, the warpgroups that divide the keys */
+    int32_t cluster; /* blocks that divide k or share loads; for attention, those that divide the keys */
     int32_t stages;  /* depth of the ring of loads in shared memory */
     /* A GEMM admits the next kernel once it has asked for slab floor((slabs - 1) overlap_ratio) of its weights. With a
      * negative ratio it overlaps neither neighbour. */

@@ -70,7 +70,20 @@ static void hopper_attention(void **state)
     assert_string_equal(chosen(&gw_attention_op, H100, unaligned), "cuda_simt");
 }
 
-/* 12.0 is not "9.0 or better". */
+/* The widest bias, beside a mask, must leave room for the keys at every head size. */
+static void hopper_attention_fits_every_head(void **state)
+{
+    (void)state;
+    const gw_score_table table = {block, 0, 0, 1023, 1, 1023, 1023};
+    for (int32_t head_size = 8; head_size <= 256; head_size += 8) {
+        gw_problem problem = attention_of(head_size, GW_BF16);
+        assert_string_equal(chosen(&gw_attention_op, H100, problem), "sm90");
+        problem.attention.bias = problem.attention.mask = table;
+        problem.attention.bias_dtype = GW_F32;
+        assert_string_equal(chosen(&gw_attention_op, H100, problem), "sm90");
+    }
+}
+
 static gw_problem beams_on_source(int32_t keys, gw_dtype dtype)
 {
     const gw_heads heads = {block, 1280, 64, 0};
@@ -96,6 +109,7 @@ static void only_a_long_source_takes_hoppers_kernel(void **state)
     assert_string_equal(chosen(&gw_beam_attention_op, A100, beams_on_source(1500, GW_F16)), "cuda");
 }
 
+/* 12.0 is not "9.0 or better". */
 static void other_gpus(void **state)
 {
     (void)state;
@@ -282,6 +296,7 @@ int main(void)
         cmocka_unit_test(hopper_gemm),
         cmocka_unit_test(hopper_attention),
         cmocka_unit_test(only_a_long_source_takes_hoppers_kernel),
+        cmocka_unit_test(hopper_attention_fits_every_head),
         cmocka_unit_test(other_gpus),
         cmocka_unit_test(dense_e4m3_gemm),
         cmocka_unit_test(hopper_passes_over_mma_sync),

@@ -17,8 +17,8 @@ static void find_encoder(void)
         encode_tiled = NULL;
 }
 
-gw_status gw_tensor_map(CUtensorMap *map, const void *data, gw_dtype dtype, const gw_axis *axes, int rank,
-                        gw_error *err)
+gw_status gw_swizzled_map(CUtensorMap *map, const void *data, gw_dtype dtype, int row_bytes, const gw_axis *axes,
+                          int rank, gw_error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_encoder);
@@ -38,13 +38,19 @@ gw_status gw_tensor_map(CUtensorMap *map, const void *data, gw_dtype dtype, cons
     static const CUtensorMapDataType by_size[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
                                                   [2] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
                                                   [4] = CU_TENSOR_MAP_DATA_TYPE_UINT32};
-    CUtensorMapSwizzle swizzle = axes[0].box * size == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
+    CUtensorMapSwizzle swizzle = row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
     CUresult result = encode_tiled(map, by_size[size], (cuuint32_t)rank, (void *)data, extents, strides + 1, box, steps,
                                    CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS)
         return GW_FAIL(err, GW_DEVICE_FAULT, "the NVIDIA driver refused a tensor map (error %d)", (int)result);
     return GW_OK;
+}
+
+gw_status gw_tensor_map(CUtensorMap *map, const void *data, gw_dtype dtype, const gw_axis *axes, int rank,
+                        gw_error *err)
+{
+    return gw_swizzled_map(map, data, dtype, axes[0].box * gw_dtype_size(dtype), axes, rank, err);
 }
 
 gw_status gw_slab_map(CUtensorMap *map, gw_matrix matrix, int64_t rows, int64_t columns, int box_rows, gw_error *err)

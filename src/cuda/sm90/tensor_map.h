@@ -19,6 +19,10 @@ typedef struct gw_axis {
 gw_status gw_tensor_map(CUtensorMap *map, const void *data, gw_dtype dtype, const gw_axis *axes, int rank,
                         gw_error *err);
 
+/* The same in rows of `row_bytes`. A first side may be shorter, and then leaves the rest of each row as it was. */
+gw_status gw_swizzled_map(CUtensorMap *map, const void *data, gw_dtype dtype, int row_bytes, const gw_axis *axes,
+                          int rank, gw_error *err);
+
 /* A matrix in boxes of `box_rows` rows by one slab. */
 gw_status gw_slab_map(CUtensorMap *map, gw_matrix matrix, int64_t rows, int64_t columns, int box_rows, gw_error *err);
 

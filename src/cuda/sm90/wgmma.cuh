@@ -25,6 +25,14 @@ struct tile_descriptor {
         return moved;
     }
 
+    /* For a transposed operand wider than one row: how far apart its slabs lie. */
+    __device__ __forceinline__ tile_descriptor with_slabs(int bytes_apart) const
+    {
+        tile_descriptor wide = *this;
+        wide.low += (bytes_apart / 16 - 1) << 16;
+        return wide;
+    }
+
     __device__ __forceinline__ uint64_t at(int bytes) const
     {
         constexpr uint64_t SWIZZLE = ROW_BYTES == 128 ? 1 : 2;
@@ -56,8 +64,10 @@ __device__ __forceinline__ void products_wait()
 #define GW_NAMES_4 "%0, %1, %2, %3"
 #define GW_NAMES_8 GW_NAMES_4 ", %4, %5, %6, %7"
 #define GW_NAMES_16 GW_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define GW_NAMES_32 GW_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define GW_NAMES_48 GW_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define GW_NAMES_24 GW_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define GW_NAMES_32 GW_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define GW_NAMES_40 GW_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define GW_NAMES_48 GW_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define GW_NAMES_64 GW_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define GW_NAMES_80 GW_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
 #define GW_NAMES_96 GW_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
@@ -70,7 +80,9 @@ __device__ __forceinline__ void products_wait()
 #define GW_SUMS_4 GW_FOUR_SUMS(0)
 #define GW_SUMS_8 GW_SUMS_4, GW_FOUR_SUMS(4)
 #define GW_SUMS_16 GW_SIXTEEN_SUMS(0)
+#define GW_SUMS_24 GW_SUMS_16, GW_FOUR_SUMS(16), GW_FOUR_SUMS(20)
 #define GW_SUMS_32 GW_SUMS_16, GW_SIXTEEN_SUMS(16)
+#define GW_SUMS_40 GW_SUMS_32, GW_FOUR_SUMS(32), GW_FOUR_SUMS(36)
 #define GW_SUMS_48 GW_SUMS_32, GW_SIXTEEN_SUMS(32)
 #define GW_SUMS_64 GW_SUMS_48, GW_SIXTEEN_SUMS(48)
 #define GW_SUMS_80 GW_SUMS_64, GW_SIXTEEN_SUMS(64)
@@ -122,7 +134,9 @@ __device__ __forceinline__ void products_wait()
 GW_PRODUCTS(8, 4, 5, 6, 7, 8, 9)
 GW_PRODUCTS(16, 8, 9, 10, 11, 12, 13)
 GW_PRODUCTS(32, 16, 17, 18, 19, 20, 21)
+GW_PRODUCTS(48, 24, 25, 26, 27, 28, 29)
 GW_PRODUCTS(64, 32, 33, 34, 35, 36, 37)
+GW_PRODUCTS(80, 40, 41, 42, 43, 44, 45)
 GW_PRODUCTS(96, 48, 49, 50, 51, 52, 53)
 GW_PRODUCTS(128, 64, 65, 66, 67, 68, 69)
 GW_PRODUCTS(160, 80, 81, 82, 83, 84, 85)
