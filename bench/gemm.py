@@ -1,7 +1,7 @@
 """GEMM: Godwit beside cuBLASLt (FP8) and cuBLAS (fp16), through PyTorch, untuned and tuned.
 
 A contestant is a CUDA graph of dependent calls, and its time the median of 15 replays, taken in turns with the others.
-The small products rotate through 250 MB of weights, so that those come from memory. Outputs are checked first.
+The small products rotate through 1 GB of weights, so that those come from memory. Outputs are checked first.
 """
 
 import argparse
@@ -42,7 +42,7 @@ DENSE_SHAPES = [
     (8192, 8192, 8192),
 ]
 GROUPS = ["small", "fp16", "fp8", "fp8-fast"]
-COLD_BYTES, MOST_COPIES = 250 << 20, 256
+COLD_BYTES, MOST_COPIES = 1 << 30, 320  # of 250 MB, the L2 keeps enough to make some tactics a tenth faster
 REPLAYS, TURNS = 15, 3
 PEERS = ("peer", "peer, fast")
 

@@ -24,8 +24,8 @@ static const float overlap_ratios[] = {0, 0.5F, 1, -1}, prefetch_ratios[] = {-1,
 _Static_assert(LEADERS *GW_COUNT(overlap_ratios) <= HEAT && LEADERS * GW_COUNT(prefetch_ratios) <= HEAT,
                "one heat each");
 
-/* A smaller gain over the untuned choice may be noise. */
-static const float least_gain = 1.01F;
+/* A smaller gain over the untuned choice may be noise or, in a model, be lost beside kernels that no chain has. */
+static const float least_gain_alone = 0.01F, least_gain_together = 0.03F;
 
 typedef struct pace {
     float chain_microseconds; /* long beside the gap between two graphs */
@@ -303,14 +303,14 @@ static gw_status qualify(const tuner *t, member *m, gw_error *err)
 }
 
 /* The winner is the fastest finalist, by `times`, that passes a fuller check. */
-static gw_status crown(const tuner *t, member *m, const contestant *times, gw_error *err)
+static gw_status crown(const tuner *t, member *m, const contestant *times, float least_gain, gw_error *err)
 {
     enum { CHECKED_ELEMENTS = 1 << 19, MOST_CHECKED_ROWS = 128 };
     const int64_t rows = gw_max(2, gw_min(CHECKED_ELEMENTS / m->key.n, MOST_CHECKED_ROWS));
     float scores[FINALISTS];
     for (int i = 0; i < m->finalist_count; i++) {
         const bool is_untuned = same_choice(&times[i].choice, &m->untuned.choice);
-        scores[i] = times[i].microseconds - (is_untuned ? (least_gain - 1) * m->finalists[i].microseconds : 0);
+        scores[i] = times[i].microseconds - (is_untuned ? least_gain * m->finalists[i].microseconds : 0);
     }
     for (int left = m->finalist_count; left > 0; left--) {
         int best = 0;
@@ -333,7 +333,7 @@ static gw_status run_final(const tuner *t, member *m, gw_error *err)
     for (int i = 0; i < m->finalist_count; i++)
         if (same_choice(&m->finalists[i].choice, &m->untuned.choice))
             m->untuned = m->finalists[i];
-    return crown(t, m, m->finalists, err);
+    return crown(t, m, m->finalists, least_gain_alone, err);
 }
 
 static gw_status run_final_together(tuner *t, member *m, gw_error *err)
@@ -342,7 +342,7 @@ static gw_status run_final_together(tuner *t, member *m, gw_error *err)
     memcpy(times, m->finalists, sizeof times);
     const chain all = {.first = t->members, .end = t->members + t->count, .varied = m};
     GW_TRY(race(t, all, times, m->finalist_count, of_finals, err));
-    return crown(t, m, times, err);
+    return crown(t, m, times, least_gain_together, err);
 }
 
 static gw_status announce(const tuner *t, const member *m, gw_tactics *results, gw_error *err)
@@ -384,11 +384,12 @@ static gw_status tune_all(tuner *t, const gw_gemm_key *keys, gw_tactics *results
 gw_status gw_tune(const gw_op *op, const gw_stream *stream, const gw_gemm_key *keys, int count, size_t workspace_bytes,
                   const gw_tune_desc *desc, gw_tactics *results, gw_error *err)
 {
-    enum { COLD_GPU_BYTES = 250 << 20, COLD_CPU_BYTES = 32 << 20, SHARE_OF_MEMORY = 64 };
+    /* An H100 keeps enough of 250 MB in its L2 to make some tactics a tenth faster. */
+    enum { COLD_GPU_BYTES = 1 << 30, COLD_CPU_BYTES = 32 << 20, SHARE_OF_MEMORY = 16 };
     const gw_device *device = stream->device;
     tuner t = {.op = op, .stream = stream, .desc = desc, .count = count, .workspace_bytes = workspace_bytes};
-    t.cold_bytes =
-        gw_min(device->kind == GW_CUDA ? COLD_GPU_BYTES : COLD_CPU_BYTES, device->memory_bytes / SHARE_OF_MEMORY);
+    t.cold_bytes = gw_min(device->kind == GW_CUDA ? COLD_GPU_BYTES : COLD_CPU_BYTES,
+                          device->memory_bytes / SHARE_OF_MEMORY / count);
     const int previous = gw_stream_enter(stream);
     const gw_status status = tune_all(&t, keys, results, err);
     gw_stream_leave(stream, previous);
