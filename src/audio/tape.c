@@ -23,7 +23,7 @@ static size_t samples_held(const gw_tape *tape)
 static void forget(gw_tape *tape)
 {
     const int64_t held = gw_tape_frames(tape) - tape->first, stale = gw_min(tape->needed - tape->first, held);
-    if (stale <= held / 3)
+    if (!tape->samples || stale <= held / 3)
         return;
     tape->first += stale;
     memmove(tape->samples, tape->samples + stale * GW_MEL_HOP, samples_held(tape) * sizeof(float));

@@ -100,8 +100,8 @@ static void ban_range(const run *r, int32_t first, int32_t end)
 static double log_total_of(const run *r, int32_t first)
 {
     double total = 0;
-    for (int32_t token = first; token < r->vocabulary; token++)
-        total += exp(r->scores[token]);
+    for (int32_t token = 0; token < r->vocabulary; token++)
+        total += token >= first ? exp(r->scores[token]) : 0;
     return log(total);
 }
 
