@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import math
+import os
 import re
 import shutil
 from pathlib import Path
@@ -139,6 +140,7 @@ def assert_orderly(transcript):
 
 @functools.cache
 def openai_model(folder):
+    os.environ["NUMBA_THREADING_LAYER"] = "workqueue"  # its OpenMP layer changes PyTorch's number of threads
     import torch
     from safetensors.torch import load_file
     from whisper.model import ModelDimensions, Whisper

@@ -17,7 +17,11 @@ SPANISH, JAPANESE = "other_languages/13697_11991_000000.opus", "other_languages/
 
 @pytest.fixture(scope="module")
 def load(checkpoint, device):
-    return functools.cache(lambda size: godwit.load(checkpoint(f"openai/whisper-{size}"), device=device, dtype="fp32"))
+    @functools.cache
+    def model(size, dtype="fp32"):
+        return godwit.load(checkpoint(f"openai/whisper-{size}"), device=device, dtype=dtype)
+
+    return model
 
 
 @pytest.fixture(scope="module")
@@ -34,11 +38,11 @@ def compare(load, checkpoint, shared_data, audio, build_dir):
     sets = {"few": [SONNET], "some": some, "all": names}
     cache = os.environ.get("GODWIT_TEST_CACHE") or build_dir / "transcripts"
 
-    def results(size, which, ours=NO_REMEDIES, **options):
+    def results(size, which, ours=NO_REMEDIES, dtype="fp32", **options):
         folder = checkpoint(f"openai/whisper-{size}")
         for name in sets[which]:
             options |= {"language": rows[name]["language"], "temperature": 0.0}
-            found = load(size).transcribe(audio(name), **options, **ours)
+            found = load(size, dtype).transcribe(audio(name), **options, **ours)
             assert_orderly(found)
             yield rows[name]["text"], found, openai_transcript(folder, audio(name), cache, **options)
 
@@ -66,6 +70,13 @@ def long_ones(results):
 def test_the_word_error_rate_is_the_references(compare, size, which, options):
     results = list(compare(size, which, **options))
     assert abs(excess_errors(results)) <= 0.5 and abs(excess_errors(long_ones(results))) <= 0.5
+
+
+@FULL
+def test_half_precision_keeps_the_word_error_rate(compare, device):
+    if device == "cpu":
+        pytest.skip("fp16 is for GPUs")
+    assert abs(excess_errors(list(compare("tiny", "all", dtype="fp16")))) <= 0.5
 
 
 @FULL
