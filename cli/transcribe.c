@@ -197,8 +197,6 @@ static gw_status transcribe_all(job *j, gw_error *err)
         return GW_FAIL(err, GW_CANCELLED, "%s", "");
     if (r->failed == 0)
         return status;
-    if (r->completed > 0 && r->completed + r->failed == request.count)
-        GW_TRY(output_commit(j->out, err));
     if (request.count == 1)
         return GW_FAIL(err, GW_BAD_FILE, "%s", "");
     return GW_FAIL(err, GW_BAD_FILE, "%zu of %zu files were not transcribed", request.count - r->completed,

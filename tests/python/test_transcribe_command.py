@@ -167,6 +167,7 @@ def test_files_keep_their_order_and_fail_alone(godwit, quick, talk, expected, tm
     assert [line.split(": ")[2] for line in errors.splitlines()] == [
         str(absent),
         str(empty),
+        f"{tmp_path / 'all.jsonl'} is incomplete",
         "2 of 4 files were not transcribed",
     ]
     rows = parse_rows((tmp_path / "all.jsonl").read_bytes())
@@ -256,6 +257,13 @@ def test_an_old_file_is_replaced_on_success(godwit, quick, talk, expected, tmp_p
     (tmp_path / "talk.srt").write_text("old")
     godwit(*quick, talk, "-o", tmp_path / "talk.srt")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"talk.srt": expected.subtitles()}
+
+
+def test_an_old_file_outlasts_a_run_in_which_one_recording_fails(godwit, quick, talk, expected, tmp_path):
+    (tmp_path / "all.jsonl").write_text("precious")
+    assert "all.partial.jsonl is incomplete" in godwit.error(*quick, talk, "absent", "-o", "all.jsonl", cwd=tmp_path)
+    written = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    assert written == {"all.jsonl": "precious", "all.partial.jsonl": expected.subtitles("jsonl")}
 
 
 def test_the_progress_bar(godwit, quick, talk):
