@@ -106,8 +106,9 @@ static gw_status settle_search(transcription_flags *t, gw_error *err)
     }
     GW_TRY(settle_temperatures(t, err));
     GW_TRY(settle_suppressed(t, err));
-    return parse_list(t, "--clip-timestamps", t->clip_timestamps, 0, &o->clip_timestamps, &o->clip_timestamp_count,
-                      err);
+    GW_TRY(
+        parse_list(t, "--clip-timestamps", t->clip_timestamps, 0, &o->clip_timestamps, &o->clip_timestamp_count, err));
+    return gw_transcribe_options_check(o, err);
 }
 
 static gw_status choose_format(options *opts, gw_error *err)

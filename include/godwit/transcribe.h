@@ -58,6 +58,8 @@ typedef struct gw_transcribe_options {
 } gw_transcribe_options;
 
 GW_API void gw_transcribe_options_init(gw_transcribe_options *options, size_t size);
+/* Finds the mistakes that need no model to tell, before one is loaded. gw_transcribe() checks these and the rest. */
+GW_API gw_status gw_transcribe_options_check(const gw_transcribe_options *options, gw_error *err);
 
 /* Times are seconds from the recording's start. Texts are valid UTF-8 with a closing NUL. They keep their leading
  * space, so a recording's text is its segments' texts joined. */

@@ -128,6 +128,10 @@ def test_the_temperature_increment(godwit, random_whisper, talk):
         ("a --word-timestamps=2", "true or false"),
         ("a --task sing", "transcribe|translate"),
         ("a --text b", "does not apply"),
+        ("a --beam-size 33", "to 32"),
+        ("a --patience 2", "needs beam_size"),
+        ("a --clip-timestamps 5,2", "must ascend"),
+        ("a --hallucination-silence-threshold 2", "needs word_timestamps"),
     ],
 )
 def test_wrong_command_lines(godwit, tmp_path, arguments, message):

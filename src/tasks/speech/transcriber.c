@@ -59,11 +59,10 @@ static gw_status check_range(const char *name, double value, double least, doubl
     return GW_OK;
 }
 
-static gw_status check_numbers(const gw_transcribe_options *o, int32_t positions, gw_error *err)
+static gw_status check_numbers(const gw_transcribe_options *o, gw_error *err)
 {
     GW_TRY(check_range("beam_size", o->beam_size, 0, GW_MAX_BEAMS, err));
     GW_TRY(check_range("best_of", o->best_of, 0, GW_MAX_BEAMS, err));
-    GW_TRY(check_range("sample_len", o->sample_len, 0, positions, err));
     GW_TRY(check_range("batch_size", o->batch_size, 0, MAX_BATCH, err));
     GW_TRY(check_range("look_ahead", o->look_ahead, 0, MAX_LOOK_AHEAD, err));
     GW_TRY(check_range("length_penalty", o->length_penalty, 0, 1, err));
@@ -97,8 +96,6 @@ static gw_status read_task(gw_transcriber *t, gw_error *err)
 {
     const gw_transcribe_options *o = &t->options;
     t->translates = o->task && strcmp(o->task, "translate") == 0;
-    if (o->task && !t->translates && strcmp(o->task, "transcribe") != 0)
-        return GW_FAIL(err, GW_INVALID, "task is \"%s\", and must be transcribe or translate", o->task);
     if (t->translates && !t->vocabulary.multilingual)
         return GW_FAIL(err, GW_INVALID, "task is translate, but the model knows only English");
     if (t->translates && o->word_timestamps)
@@ -117,7 +114,6 @@ static gw_status check_text(const char *name, const char *text, gw_error *err)
 /* As the model would have written it: after one space. */
 static gw_status encode_option(gw_transcriber *t, const char *name, const char *text, gw_id_list *out, gw_error *err)
 {
-    GW_TRY(check_text(name, text, err));
     const gw_span trimmed = gw_trim_spaces(gw_span_of(text ? text : ""));
     if (trimmed.size == 0)
         return GW_OK;
@@ -136,8 +132,6 @@ static gw_status encode_option(gw_transcriber *t, const char *name, const char *
 static gw_status read_texts(gw_transcriber *t, gw_error *err)
 {
     const size_t limit = (size_t)t->context_limit;
-    GW_TRY(check_text("prepend_punctuations", t->options.prepend_punctuations, err));
-    GW_TRY(check_text("append_punctuations", t->options.append_punctuations, err));
     GW_TRY(encode_option(t, "prefix", t->options.prefix, &t->prefix, err));
     if (t->prefix.count > limit - GW_MAX_OPENING)
         return GW_FAIL(err, GW_INVALID, "prefix has %zu tokens, and may have %zu", t->prefix.count,
@@ -198,6 +192,22 @@ static gw_status count_endings(const gw_transcribe_options *o, int32_t *out, gw_
     return GW_OK;
 }
 
+gw_status gw_transcribe_options_check(const gw_transcribe_options *options, gw_error *err)
+{
+    gw_transcribe_options o = default_options;
+    int32_t endings;
+    GW_TRY(gw_desc_read(&o, sizeof o, options, "gw_transcribe_options", err));
+    GW_TRY(check_numbers(&o, err));
+    GW_TRY(check_lists(&o, err));
+    if (o.task && strcmp(o.task, "transcribe") != 0 && strcmp(o.task, "translate") != 0)
+        return GW_FAIL(err, GW_INVALID, "task is \"%s\", and must be transcribe or translate", o.task);
+    GW_TRY(check_text("initial_prompt", o.initial_prompt, err));
+    GW_TRY(check_text("prefix", o.prefix, err));
+    GW_TRY(check_text("prepend_punctuations", o.prepend_punctuations, err));
+    GW_TRY(check_text("append_punctuations", o.append_punctuations, err));
+    return count_endings(&o, &endings, err);
+}
+
 static gw_status prepare_search(gw_transcriber *t, const gw_architecture *architecture, gw_error *err)
 {
     const gw_transcribe_options *o = &t->options;
@@ -249,8 +259,8 @@ gw_status gw_transcriber_prepare(gw_session *session, const gw_transcribe_reques
     GW_TRY(gw_desc_read(&out->options, sizeof out->options, options, "gw_transcribe_options", err));
     if (out->request.count > 0 && !out->request.read)
         return GW_FAIL(err, GW_INVALID, "the request has %zu recordings, and no `read`", out->request.count);
-    GW_TRY(check_numbers(&out->options, architecture->max_tokens, err));
-    GW_TRY(check_lists(&out->options, err));
+    GW_TRY(gw_transcribe_options_check(options, err));
+    GW_TRY(check_range("sample_len", out->options.sample_len, 0, architecture->max_tokens, err));
     GW_TRY(gw_speech_vocabulary_read(model, &out->memory, &out->vocabulary, err));
     GW_TRY(read_task(out, err));
     GW_TRY(prepare_search(out, architecture, err));
