@@ -47,7 +47,9 @@ static void consider(suggestion *s, const char *candidate)
     int typed_length = (int)gw_min((int64_t)(s->typed_length - dashes), LONGEST_WORD), length = (int)strlen(word);
     int distance = edit_distance(typed, typed_length, word, length);
     size_t stem = (size_t)gw_min(typed_length, length);
-    if (distance > FARTHEST && stem >= SHORTEST_STEM && strncmp(typed, word, stem) == 0)
+    const char *last_part = typed + typed_length - stem;
+    const bool is_last_part = last_part > typed && strchr("-_", last_part[-1]) && strncmp(last_part, word, stem) == 0;
+    if (distance > FARTHEST && stem >= SHORTEST_STEM && (is_last_part || strncmp(typed, word, stem) == 0))
         distance = FARTHEST;
     if (distance <= FARTHEST && distance < typed_length && (!s->nearest || distance < s->distance)) {
         s->nearest = candidate;

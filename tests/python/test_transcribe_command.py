@@ -122,6 +122,7 @@ def test_the_temperature_increment(godwit, random_whisper, talk):
         ("a --format tsv --max-line-width 9", "not to tsv"),
         ("a --format srt --highlight-words", "needs --word-timestamps"),
         ("a --beam_size 5", "did you mean '--beam-size'"),
+        ("a --output_format srt", "did you mean '--format'"),
         ("a --beam-size 0", "from 1"),
         ("a --temperature 0,warm", "numbers from 0"),
         ("a --patience nan", "a number or none"),
