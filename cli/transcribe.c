@@ -11,6 +11,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -220,9 +221,18 @@ static gw_status check_any_is_there(const string_list *paths, gw_error *err)
     return status;
 }
 
+/* Each recording in a batch holds several descriptors, and the usual soft limit is 1024. */
+static void allow_many_files(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
 gw_status run_transcribe(const options *opts, output *out, gw_error *err)
 {
     GW_TRY(check_any_is_there(&opts->audio, err));
+    allow_many_files();
     run r = {.opts = opts, .out = out, .recordings = gw_alloc(opts->audio.count, sizeof *r.recordings)};
     if (!r.recordings)
         return GW_OUT_OF_MEMORY(err);

@@ -203,7 +203,10 @@ class Transcription:
                 if reason:
                     reason.contents.reason = str(error).encode()[: ctypes.sizeof(_abi.Reason) - 1]
                 return _STATUS_OF[type(error)]
-        return int(io.gw_audio_read(recording.file.address, samples, capacity, count, reason))
+        status = int(io.gw_audio_read(recording.file.address, samples, capacity, count, reason))
+        if count[0] == 0:  # a large batch of clips would otherwise run out of descriptors
+            recording.file = None
+        return status
 
     def _add_segment(self, found: Any) -> None:
         index, segment = found.contents.recording, segment_of(found.contents)

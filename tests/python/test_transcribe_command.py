@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import select
 import shutil
 import signal
@@ -183,6 +184,25 @@ def test_files_keep_their_order_and_fail_alone(godwit, quick, talk, expected, tm
     assert os.listdir(tmp_path / "new" / "folder") == ["talk.txt"]
     shown = godwit(*quick, talk, short, "--format", "txt", "--batch-size", "2").stdout.decode()
     assert shown.startswith(f"==> {talk} <==\n{expected.subtitles('txt')}\n==> {short} <==\n")
+
+
+def test_a_batch_may_hold_more_files_than_the_soft_limit(godwit, quick, tmp_path):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+    clips = [write_wav(tmp_path / f"{i}.wav", noise(1)) for i in range(16)]
+    godwit(
+        *quick,
+        *clips,
+        "--batch-size",
+        "16",
+        "--format",
+        "all",
+        "--output-dir",
+        tmp_path / "out",
+        preexec_fn=limit_files,
+    )
+    assert len(os.listdir(tmp_path / "out")) == 5 * 16
 
 
 def test_a_missing_file_is_reported_before_the_model_is_sought(godwit, tmp_path):

@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,6 +43,16 @@ def test_a_file_that_fails(model, tmp_path):
     failed, sound = model.transcribe(audio, errors="keep", **QUICK)
     assert isinstance(failed.error, godwit.FileError)
     assert (sound.error, sound.duration) == (None, 5)
+
+
+def test_clips_are_closed_once_they_are_read(model, tmp_path):
+    path, held = write_wav(tmp_path / "a.wav", noise(5)), []
+
+    def clips_open(*_):
+        held.extend(link for link in Path("/proc/self/fd").iterdir() if link.exists() and link.samefile(path))
+
+    assert model.transcribe([path] * 4, batch_size=4, on_segment=clips_open, **QUICK)[0].segments
+    assert not held
 
 
 def test_warnings_point_at_the_caller(model, tmp_path):
