@@ -28,7 +28,7 @@ typedef struct gw_audio_desc {
     int32_t channel;       /* from 0; default: -1, their mean, or the loudest wherever they cancel each other */
     double read_ahead;     /* seconds that a thread decodes in advance, unless it is a pipe; default: 0, no thread */
     gw_cancel_fn cancel;   /* asked during every call, also while it waits for ffmpeg */
-    gw_warning_fn warning; /* told of damage and of cancelling channels, by gw_audio_read() */
+    gw_warning_fn warning; /* told of damage, cancelling channels and samples far beyond 1, by gw_audio_read() */
     void *user;
 } gw_audio_desc;
 

@@ -34,6 +34,7 @@ _WHOLE_NUMBERS = {"beam_size", "best_of", "sample_len", "batch_size", "look_ahea
 _TYPES = {name: kind for name, kind, *_ in _abi.TranscribeOptions._fields_ if name not in ("size", *_COUNTS.values())}
 _STATUS_OF = {kind: status for status, kind in BY_STATUS.items()}
 _READ_AHEAD_SECONDS = 60
+_FAR_TOO_LOUD = 100
 
 
 def _real(value: object, name: str) -> float:
@@ -122,6 +123,7 @@ class _Recording:
     def __init__(self, audio: Any) -> None:
         self.path = path_bytes(audio) if isinstance(audio, str | os.PathLike) else None
         self.unread = _samples(audio) if self.path is None else np.empty(0, np.float32)
+        self.too_loud = False
         self.file: Handle | None = None
         self.segments: list[Segment] = []
         self.result: Transcript | None = None
@@ -193,6 +195,9 @@ class Transcription:
             block, recording.unread = recording.unread[:capacity], recording.unread[capacity:]
             ctypes.memmove(samples, block.ctypes.data, block.nbytes)
             count[0] = len(block)
+            if not recording.too_loud and np.abs(block).max(initial=0) > _FAR_TOO_LOUD:
+                recording.too_loud = True
+                self._messages.append(f"recording {index} has samples far beyond 1: divide 16-bit ones by 32768")
             return 0
         if recording.file is None:
             self._audio_desc.read_ahead = self._read_ahead

@@ -62,6 +62,14 @@ def test_warnings_point_at_the_caller(model, tmp_path):
     assert caught[0].filename == __file__
 
 
+def test_whole_numbers_as_floats_get_a_warning(model, tmp_path):
+    samples = noise(5) * 32768
+    for audio, message in [(samples, "divide"), (write_wav(tmp_path / "a.wav", samples, form="f32"), "a.wav: .*scale")]:
+        with pytest.warns(godwit.GodwitWarning, match=message) as caught:
+            model.transcribe(audio, **QUICK)
+        assert len(caught) == 1
+
+
 def test_segments_come_to_the_calling_thread(model):
     seen = []
     found = model.transcribe(noise(40), on_segment=lambda *all: seen.append((*all, threading.get_ident())), **QUICK)

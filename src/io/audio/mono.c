@@ -98,6 +98,20 @@ static void mix(gw_mono *m)
     }
 }
 
+/* A recorder's floats may pass 1 a little. Whole numbers that were saved as floats pass it by far. */
+static void check_scale(gw_mono *m)
+{
+    static const float far_too_loud = 100;
+    for (size_t i = 0; i < m->count && !m->excess_seen; i++)
+        if (fabsf(m->block[i]) > far_too_loud) {
+            gw_error_set(&m->warnings[m->warning_count],
+                         "the sample at %.3f s is %g: scale the samples to lie from -1 to 1, or speech may be misheard",
+                         seconds_at(m, i), (double)m->block[i]);
+            m->warning_count++;
+            m->excess_seen = true;
+        }
+}
+
 static void next_block(gw_mono *m)
 {
     m->used = 0;
@@ -108,6 +122,7 @@ static void next_block(gw_mono *m)
             m->status = GW_FAIL(&m->failure, GW_BAD_FILE, "the sample at %.3f s is NaN or infinite", seconds_at(m, i));
             m->count = i;
         }
+    check_scale(m);
     m->last_block = m->count < BLOCK_FRAMES || m->status != GW_OK;
     if (m->last_block && m->decoder.damage.reason[0]) {
         m->warnings[m->warning_count] = m->decoder.damage;

@@ -3,7 +3,7 @@
 
 #include "io/audio/decoder.h"
 
-enum { GW_MONO_WARNINGS = 2 };
+enum { GW_MONO_WARNINGS = 3 };
 
 typedef struct gw_mono {
     gw_audio_decoder decoder;
@@ -13,7 +13,7 @@ typedef struct gw_mono {
 
     float *block; /* frames, then mixed in place */
     size_t used, count;
-    bool last_block, cancellation_seen;
+    bool last_block, cancellation_seen, excess_seen;
     gw_status status; /* of the last block, with its reason in `failure` */
     gw_error failure;
 
