@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 
 from . import _abi
-from ._errors import Error
+from ._errors import Error, InvalidError
 from ._inputs import c_string, positive, utf8
 from ._library import Handle, call, core
 
@@ -73,6 +73,8 @@ class Transcript:
         desc.max_words_per_line = positive(max_words_per_line, "max_words_per_line")
         desc.highlight_words = bool(highlight_words)
         writer = Handle(core.gw_subtitles_create, core.gw_subtitles_destroy, desc)
+        if highlight_words and self.segments and not any(segment.words for segment in self.segments):
+            raise InvalidError("highlight_words needs a transcript made with word_timestamps=True")
         for segment in self.segments:
             call(core.gw_subtitles_add, writer.address, _c_segment(segment))
         summary = _abi.RecordingSummary(size=ctypes.sizeof(_abi.RecordingSummary), duration=self.duration)

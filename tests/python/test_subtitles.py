@@ -136,6 +136,8 @@ def test_highlighted_words():
         (1, 2, ["a <u>&lt;b&gt;</u> c"]),
         (2, 2.5, ["a &lt;b&gt; <u>c</u>"]),
     ]
+    with pytest.raises(godwit.InvalidError, match="word_timestamps"):
+        godwit.Transcript([godwit.Segment(0, 1, "a")], 1).subtitles(highlight_words=True)
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)
