@@ -8,6 +8,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ PAUSE_SECONDS = 0.02
 Request = Callable[[], list[list[godwit.Hypothesis]]]
 
 
-def request_for(model: godwit.Model, clips: int = CLIPS, beams: int = BEAMS, **options: int) -> Request:
+def request_for(model: godwit.Model, clips: int = CLIPS, beams: int = BEAMS, **options: Any) -> Request:
     """From features on the host to hypotheses on the host."""
     features = np.random.default_rng(0).standard_normal((clips, model.mel_bins, model.mel_frames), np.float32) / 2
     return functools.partial(model.generate, [PROMPT] * clips, input_features=features, num_beams=beams, **options)
