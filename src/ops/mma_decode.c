@@ -53,7 +53,8 @@ static float estimate(const gw_device *device, const gw_attention_problem *p, in
     const int64_t slots = together * (is_clustered ? gw_sm90_resident_clusters(device, tactic.cluster) * tactic.cluster
                                                    : device->processors);
     const double turns = (double)gw_ceil_div(gw_ceil_div(keys, tactic.cluster), tactic.tile_n);
-    const double turn = fmax(shape.channels == 256 ? 0.9 : 0.45, 1.3 / tactic.stages) * (layout.warps == 8 ? 1.3 : 1);
+    const double turn = fmax(shape.channels == 256 ? 0.9 : 0.45, 1.3 / tactic.stages) *
+                        (layout.warps == 8 && shape.channels > 64 ? 1.3 : 1);
     const double warp = (double)gw_ceil_div(blocks, slots) * (turns * turn + 1);
     const double memory = (double)p->sequences * p->kv_heads * key_bytes / 3.05e6;
     const double cache = (double)blocks / tactic.cluster * key_bytes / 3.5e6;

@@ -39,9 +39,12 @@ gw_status gw_swizzled_map(CUtensorMap *map, const void *data, gw_dtype dtype, in
                                                   [2] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
                                                   [4] = CU_TENSOR_MAP_DATA_TYPE_UINT32};
     CUtensorMapSwizzle swizzle = row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
+    /* A matrix that only passes through the L2 streams 1% faster in pieces of 256 bytes. */
+    bool is_streamed = rank == 2 && axes[0].extent * axes[1].extent * size > (160 << 20);
+    CUtensorMapL2promotion pieces =
+        is_streamed ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
     CUresult result = encode_tiled(map, by_size[size], (cuuint32_t)rank, (void *)data, extents, strides + 1, box, steps,
-                                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, pieces, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS)
         return GW_FAIL(err, GW_DEVICE_FAULT, "the NVIDIA driver refused a tensor map (error %d)", (int)result);
     return GW_OK;
