@@ -7,10 +7,12 @@ void gw_store_query(const gw_attention_problem *p, const gw_sequence *sequence, 
                     gw_weighted_sum sum)
 {
     const gw_softmax_end end = gw_end_softmax(p, head, sum.highest, sum.total);
+    void *out = gw_element_at(p->out.data, p->dtype, gw_query_index(&p->out, sequence, query, head));
+    float *scaled = p->dtype == GW_F32 ? out : sum.values;
     for (int32_t channel = 0; channel < p->value_size; channel++)
-        sum.values[channel] *= end.share;
-    gw_narrow(gw_element_at(p->out.data, p->dtype, gw_query_index(&p->out, sequence, query, head)), p->dtype,
-              sum.values, (size_t)p->value_size);
+        scaled[channel] = sum.values[channel] * end.share;
+    if (scaled != out)
+        gw_narrow(out, p->dtype, scaled, (size_t)p->value_size);
     const int64_t lse = gw_lse_index(p, sequence, query, head);
     if (lse >= 0)
         ((float *)p->lse.data)[lse] = end.lse;

@@ -14,7 +14,7 @@ typedef struct gw_weighted_sum {
     float highest, total;
 } gw_weighted_sum;
 
-/* Adds the sink, normalises the values in place, and writes out and lse. */
+/* Adds the sink, and writes out and lse. It may overwrite the values. */
 void gw_store_query(const gw_attention_problem *p, const gw_sequence *sequence, int32_t query, int32_t head,
                     gw_weighted_sum sum);
 

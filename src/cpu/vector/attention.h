@@ -235,13 +235,18 @@ static void add_values(const head_work *work, int64_t tile, int64_t keys)
 /* `tile` is its first lane. */
 static void attend_tile(head_work *work, int64_t tile)
 {
+    const gw_attention_problem *p = work->attention;
+    const int32_t first = work->lanes[tile].query;
     const int32_t last = work->lanes[gw_min(tile + TILE_COLUMNS, work->lane_count) - 1].query;
-    const gw_range seen = gw_keys_seen_by_any(work->attention, &work->sequence, work->lanes[tile].query, last);
+    const gw_range seen = gw_keys_seen_by_any(p, &work->sequence, first, last);
+    const gw_range by_all = gw_keys_seen_by_all(p, &work->sequence, first, last);
     const int32_t keys = gw_clamp(seen.end - work->first_key, 0, work->keys);
     if (seen.first >= work->first_key + keys || keys == 0)
         return;
     score_keys(work, tile, keys);
-    adjust_scores(work, tile, keys);
+    if (p->bias.data || p->mask.data || p->relative.values || p->slopes || by_all.first > work->first_key ||
+        by_all.end < work->first_key + keys)
+        adjust_scores(work, tile, keys);
     update_softmax(work, tile, 0, keys);
     update_softmax(work, tile, LANES, keys);
     add_values(work, tile, keys);
