@@ -123,6 +123,8 @@ class Contest:
                 time.sleep(0 if self._group == "small" else pause_seconds)
                 times[name] += self._chains[name].time(REPLAYS // TURNS)
         self.result.microseconds = {name: statistics.median(each) for name, each in times.items()}
+        # Left to the garbage collector, a graph might be destroyed during a later capture, which that would spoil.
+        self._chains.clear()
         return self.result
 
 
