@@ -165,6 +165,7 @@ class Contest:
         for _, (name, chain) in itertools.product(range(TURNS), self._chains.items()):
             time.sleep(pause)
             times[name] += chain.time(REPLAYS // TURNS)
+        self._chains.clear()  # left to the collector, a graph could be destroyed during a later capture
         medians = {name: statistics.median(each) for name, each in times.items()}
         return {"shape": str(self.shape), "operations": self.operations, "kernel": self.kernel, "us": medians}
 
