@@ -125,7 +125,7 @@ static void link_readers_of_logits(gw_plan *plan, places head)
         link_reader_of_logits(plan, GW_WEIGHS_TARGETS, head.packed, head.packed + 1);
     if (searches_before_loop(plan->bucket))
         link_reader_of_logits(plan, GW_SEARCHES, head.packed, plan->loop_start - 1);
-    if (head.looping >= 0)
+    if (head.looping >= 0 && head.looping < plan->launch_count - 1)
         link_reader_of_logits(plan, GW_SEARCHES, head.looping, head.looping + 1);
 }
 
