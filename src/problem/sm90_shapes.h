@@ -16,8 +16,7 @@ enum {
     X(64, 32) X(64, 64) X(64, 96) X(128, 64) X(128, 96) X(128, 128) X(128, 160) X(128, 192) X(128, 256)
 
 /* Warpgroups can take a tile each if its sums fit one group's registers. */
-#define GW_SM90_DENSE_CAN_TAKE_TURNS(tile_m, tile_n, with_residual)                                                    \
-    ((tile_m) == 128 && (tile_n) >= 96 && (tile_n) <= ((with_residual) ? 160 : 192))
+#define GW_SM90_DENSE_CAN_TAKE_TURNS(tile_m, tile_n) ((tile_m) == 128 && (tile_n) >= 96 && (tile_n) <= 192)
 /* Registers allow a second block, of this kernel or the next, on the same multiprocessor. */
 #define GW_SM90_DENSE_IS_LIGHT(tile_m, tile_n) ((tile_m) * (tile_n) <= 128 * 64)
 #define GW_SM90_DENSE_CAN_DIVIDE_K(tile_n) ((tile_n) <= 128)
@@ -41,9 +40,10 @@ GW_INLINE bool gw_sm90_dense_promotes(const gw_gemm_problem *gemm)
     return gemm->x.dtype == GW_E4M3 && !gemm->fast_accumulation;
 }
 
+/* A residual holds stages of the ring through one group's epilogue, which would stop the other group. */
 GW_INLINE bool gw_sm90_dense_can_take_turns(const gw_gemm_problem *gemm, gw_tactic tactic)
 {
-    return GW_SM90_DENSE_CAN_TAKE_TURNS(tactic.tile_m, tactic.tile_n, gemm->residual.data) &&
+    return GW_SM90_DENSE_CAN_TAKE_TURNS(tactic.tile_m, tactic.tile_n) && !gemm->residual.data &&
            !gw_sm90_dense_is_general(gemm) && !gw_sm90_dense_promotes(gemm);
 }
 

@@ -15,7 +15,7 @@ gw_bounded gw_expect_dot(const float *a, const float *b, int64_t count);
 
 /* The same for e4m3 factors on tensor cores, whose sum is moved to FP32 after every `span` products. */
 gw_bounded gw_expect_short_dot(const float *a, const float *b, int64_t count, int64_t span);
-/* Holds for any factors, even of one sign. It is the bound that the manual gives. */
+/* Holds for any factors, even of one sign. */
 gw_bounded gw_expect_any_dot(const float *a, const float *b, int64_t count, int64_t span);
 
 gw_bounded gw_expect_sum(gw_bounded a, gw_bounded b);

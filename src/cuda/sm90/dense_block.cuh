@@ -67,7 +67,6 @@ struct dense_block {
     static constexpr int PREPARING_WARPS = 2;
     static constexpr bool HANDS_OVER_REGISTERS = TAKE_TURNS || TILE_N >= (PROMOTES ? 128 : 192);
     static constexpr int SUPPLIER_REGISTERS = TAKE_TURNS && TILE_N == 192 ? 24 : 40;
-    static constexpr bool TAKES_RESIDUAL = !TAKE_TURNS || GW_SM90_DENSE_CAN_TAKE_TURNS(TILE_M, TILE_N, true);
     static constexpr bool CAN_DIVIDE_K = !TAKE_TURNS && GW_SM90_DENSE_CAN_DIVIDE_K(TILE_N);
 
     static constexpr int SLAB = GW_SM90_SLAB_BYTES / sizeof(T);
@@ -143,7 +142,7 @@ struct dense_block {
 
     __device__ __forceinline__ int residual_stages() const
     {
-        return TAKES_RESIDUAL && a.residual_in_ring ? RESIDUAL_STAGES : 0;
+        return !TAKE_TURNS && a.residual_in_ring ? RESIDUAL_STAGES : 0;
     }
 
     /* By one lane of each warp. */

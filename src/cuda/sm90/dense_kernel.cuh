@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(Block::THREADS, GW_SM90_DENSE_IS_LIGHT(Block::
 template <typename T, int TILE_M, int TILE_N, dense_mode MODE>
 dense_kernel dense_kernel_of_tile(bool take_turns)
 {
-    if constexpr (MODE == TOGETHER && GW_SM90_DENSE_CAN_TAKE_TURNS(TILE_M, TILE_N, false))
+    if constexpr (MODE == TOGETHER && GW_SM90_DENSE_CAN_TAKE_TURNS(TILE_M, TILE_N))
         if (take_turns)
             return gemm_dense<dense_block<T, TILE_M, TILE_N, IN_TURNS>>;
     if constexpr (MODE == TOGETHER || GW_SM90_DENSE_CAN_PROMOTE(TILE_M, TILE_N))

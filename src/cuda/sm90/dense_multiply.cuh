@@ -117,7 +117,7 @@ struct dense_thread {
                 for (int half = 0; half < HALVES; half++)
                     multiply<T>(sums[half], x.at(half * Block::X_BYTES / 2 + step), w.at(step), true);
             products_commit();
-            if (--left == 0 && block.residual_stages() == 0)
+            if (--left == 0)
                 pass_turn(visit);
             products_wait<1>();
             if (previous >= 0)
@@ -263,7 +263,7 @@ struct dense_thread {
             finish_half<ENDING>(half, constants, residual);
     }
 
-    __device__ __forceinline__ void finish_with_residual(int visit, uint32_t constants)
+    __device__ __forceinline__ void finish_with_residual(uint32_t constants)
     {
         uint32_t residual[Block::RESIDUAL_STAGES];
         ring_position held = at;
@@ -273,7 +273,6 @@ struct dense_thread {
             address = block.stage_address(held.stage);
             advance(held, a.stages);
         }
-        pass_turn(visit);
         finish_rows<RESIDUAL>(constants, residual);
         __syncwarp();
 #pragma unroll
@@ -287,18 +286,17 @@ struct dense_thread {
         if constexpr (Block::TAKE_TURNS)
             find_results();
         barrier_wait(block.barrier(Block::PREPARED + visit % 2), visit / 2 % 2);
-        if (!Block::TAKE_TURNS && a.general) {
+        /* A jump over code misses the instruction cache, which a small layer feels. So the general epilogue is last. */
+        if (a.scales_columns && !a.general)
+            scale_columns(constants);
+        if (block.residual_stages() > 0)
+            finish_with_residual(constants);
+        else if (!a.general && a.curve.form == activation_curve::TAIL)
+            finish_rows<ACTIVATION>(constants);
+        else if (Block::TAKE_TURNS || !a.general)
+            finish_rows<NOTHING>(constants);
+        else
             finish_generally<Block>(a, sums[0], origin, 16 * warp + lane_index() / 4, constants);
-        } else {
-            if (a.scales_columns)
-                scale_columns(constants);
-            if (block.residual_stages() > 0)
-                finish_with_residual(visit, constants);
-            else if (a.curve.form == activation_curve::TAIL)
-                finish_rows<ACTIVATION>(constants);
-            else
-                finish_rows<NOTHING>(constants);
-        }
         barrier_arrive(block.barrier(Block::FINISHED + visit % 2));
     }
 };
@@ -319,7 +317,7 @@ __device__ __forceinline__ void multiply_tiles(const Block &block, int warp)
     dense_thread<Block> thread = {block, a, TAKE_TURNS ? warp % 4 : warp, first_empty, {0, 0}};
     block.for_each_tile([&](tile_origin origin, int visit) {
         if (TAKE_TURNS && visit % 2 != group) {
-            int ahead = thread.at.stage + block.slabs + block.residual_stages();
+            int ahead = thread.at.stage + block.slabs;
             int laps = a.by_stages.into(ahead);
             thread.at = {ahead - laps * a.stages, thread.at.parity ^ laps % 2};
             return;
