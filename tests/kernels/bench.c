@@ -3,6 +3,7 @@
 #include "compare.h"
 #include "harness.h"
 #include "ops/gemm.h"
+#include "ops/tactics.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -146,7 +147,9 @@ static void bench_tactic(bench *b, gw_candidate candidate, const gw_buffer *work
         return;
     }
     b->harness->passed++;
-    bool chosen = b->kernel == b->choice.kernel && memcmp(&tactic, &b->choice.tactic, sizeof tactic) == 0;
+    bool chosen = b->kernel == b->choice.kernel && gw_same_tiling(tactic, b->choice.tactic) &&
+                  tactic.overlap_ratio == b->choice.tactic.overlap_ratio &&
+                  tactic.prefetch_ratio == b->choice.tactic.prefetch_ratio;
     printf("%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d\t%d\t%.2f\t%.2f\t%.4g\t%s\t%g\t%g\n", b->trial.op->name, b->shape,
            gw_dtype_name(b->request->dtype), b->request->epilogue, b->kernel->name, tactic.tile_m, tactic.tile_n,
            tactic.cluster, tactic.stages, microseconds, candidate.microseconds, 1e-6 * b->operations / microseconds,

@@ -149,12 +149,13 @@ using mma_kernel = void (*)(mma_arguments);
 template <typename Kernels>
 mma_kernel mma_kernel_for(const gw_gemm_problem &gemm)
 {
-    const bool narrow = gemm.w.dtype == GW_E4M3;
-    if (gemm.x.dtype == GW_F16)
-        return narrow ? Kernels::template of<f16, e4m3>() : Kernels::template of<f16, f16>();
-    if (gemm.x.dtype == GW_BF16)
-        return narrow ? Kernels::template of<bf16, e4m3>() : Kernels::template of<bf16, bf16>();
-    return narrow ? Kernels::template of<e4m3, e4m3>() : Kernels::template of<float, float>();
+    if (gemm.x.dtype == GW_F32)
+        return Kernels::template of<float, float>();
+    if (gemm.x.dtype == GW_E4M3)
+        return Kernels::template of<e4m3, e4m3>();
+    const mma_kernel of_16_bits[2][2] = {{Kernels::template of<f16, f16>(), Kernels::template of<f16, e4m3>()},
+                                         {Kernels::template of<bf16, bf16>(), Kernels::template of<bf16, e4m3>()}};
+    return of_16_bits[gemm.x.dtype == GW_BF16][gemm.w.dtype == GW_E4M3];
 }
 
 /* By all of a block's threads, for a tile in the first row of tiles. */
