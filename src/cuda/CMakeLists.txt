@@ -9,12 +9,12 @@ set(hopper_kernels sm90/attention.cu sm90/gemm_dense.cu sm90/gemm_resident.cu sm
 list(APPEND hopper_kernels sm90/attention_narrow.cu sm90/attention_medium.cu sm90/attention_wide.cu
   sm90/attention_adjusted.cu)
 list(APPEND hopper_kernels sm90/dense_f16.cu sm90/dense_bf16.cu sm90/dense_e4m3.cu sm90/dense_fast_e4m3.cu)
-set(ampere_kernels mma/attention_decode.cu mma/attention_tf32x3.cu)
+set(ampere_kernels mma/attention_decode.cu mma/attention_bf16.cu mma/attention_tf32x3.cu)
 list(APPEND hopper_kernels sm90/source_attention.cu)
 set(turing_kernels simt/attention.cu simt/beam_attention.cu simt/elementwise.cu simt/gemm.cu simt/norm.cu simt/pool.cu)
 list(APPEND turing_kernels simt/log_mel.cu simt/merge.cu simt/probability.cu simt/unfold.cu)
 list(APPEND turing_kernels search/draw.cu search/slices.cu search/turn.cu simt/quantize.cu)
-list(APPEND turing_kernels mma/gemm_dense.cu mma/gemm_split.cu simt/widen.cu)
+list(APPEND turing_kernels mma/attention_f16.cu mma/gemm_dense.cu mma/gemm_split.cu simt/widen.cu)
 
 # GPUs from 9.0 on launch with overlap, so their code, the PTX included, must come from compute_90, which has the wait.
 set(ampere_targets -gencode=arch=compute_90,code=sm_90)

@@ -3,7 +3,7 @@ godwit_layer(ops
           norm.c pool.c search.c searcher.c
           sm90_attention.c quantize.c sm90_estimates.c sm90_few_rows.c sm90_few_rows_estimates.c
           log_mel.c probability.c unfold.c
-          gemm_key.c specimen.c tactics.c tuner.c mma_decode.c mma_gemm.c sm90_dense.c
+          gemm_key.c specimen.c tactics.c tuner.c mma_decode.c mma_attention.c mma_gemm.c sm90_dense.c
   USES godwit_cpu $<TARGET_NAME_IF_EXISTS:godwit_cuda>)
 if(GODWIT_WITH_CUDA AND NOT GODWIT_HOPPER)
   target_compile_definitions(godwit_ops PRIVATE GW_WITHOUT_HOPPER)

@@ -3,8 +3,10 @@
 #include "cpu/attention_results.h"
 #include "cpu/kernels.h"
 #include "cuda/kernels.h"
+#include "cuda/mma/attention.h"
 #include "ops/attention_checks.h"
 #include "ops/attention_rows.h"
+#include "ops/mma_attention.h"
 #include "ops/mma_decode.h"
 #include "ops/sm90_rows.h"
 
@@ -64,23 +66,6 @@ static void describe(const gw_problem *problem, char *text, size_t size)
     describe_options(attention, text, size);
 }
 
-static const char *mma_tf32x3_declines(const gw_device *device, const gw_problem *problem)
-{
-    const gw_attention_problem *attention = &problem->attention;
-    if (device->kind != GW_CUDA || device->sm < 80)
-        return "needs compute capability 8.0 or later";
-    if (attention->dtype != GW_F32)
-        return "needs fp32 operands";
-    if (attention->head_size != 32 && attention->head_size != 64)
-        return "needs a head size of 32 or 64";
-    if (!gw_attention_is_aligned(attention))
-        return "needs pointers and strides aligned to 16 bytes";
-    const bool has_a_page_each = attention->queries.offsets && attention->lookup.kind == GW_PAGED &&
-                                 attention->lookup.page_size >= attention->keys.rows;
-    return gw_attention_unhonoured(attention, has_a_page_each ? GW_PADDED_BATCHES | GW_CROSS_ATTENTION | GW_PAGED_KEYS
-                                                              : GW_RELATIVE_BIAS);
-}
-
 static const char *needs_narrow_heads(const gw_attention_problem *attention)
 {
     const bool narrow = gw_max(attention->head_size, attention->value_size) <= GW_CPU_MAX_HEAD_SIZE;
@@ -118,7 +103,9 @@ static const gw_kernel kernels[] = {
      gw_sm90_attention_workspace},
     {"mma_decode", gw_mma_decode_declines, GW_IF_CUDA(gw_attention_mma_decode), gw_mma_decode_tactics,
      gw_mma_decode_workspace},
-    {"mma_tf32x3", mma_tf32x3_declines, GW_IF_CUDA(gw_attention_mma_tf32x3), NULL, NULL},
+    {"mma", gw_mma_attention_declines, GW_IF_CUDA(gw_attention_mma), gw_mma_attention_tactics, NULL},
+    {"mma_tf32x3", gw_mma_tf32x3_attention_declines, GW_IF_CUDA(gw_attention_mma_tf32x3), gw_mma_attention_tactics,
+     NULL},
     {"cuda_simt", cuda_simt_declines, GW_IF_CUDA(gw_attention_cuda_simt), NULL, NULL},
     {"cpu_avx512", cpu_avx512_declines, GW_IF_X86(gw_attention_cpu_avx512), NULL, gw_attention_cpu_vector_workspace},
     {"cpu_avx2", cpu_avx2_declines, GW_IF_X86(gw_attention_cpu_avx2), NULL, gw_attention_cpu_vector_workspace},

@@ -78,3 +78,19 @@ bool gw_attention_is_aligned(const gw_attention_problem *attention)
     return gw_heads_are_aligned(attention->q, dtype) && gw_heads_are_aligned(attention->k, dtype) &&
            gw_heads_are_aligned(attention->v, dtype) && gw_heads_are_aligned(attention->out, dtype);
 }
+
+double gw_mean_keys_walked(const gw_attention_problem *p, int tile)
+{
+    enum { SAMPLES = 8 };
+    const int32_t queries = (int32_t)gw_mean_rows(&p->queries, p->sequences);
+    const int32_t keys = (int32_t)gw_mean_rows(&p->keys, p->sequences);
+    const int32_t diagonal = p->diagonal + (p->bottom_right || p->diagonals ? keys - queries : 0);
+    const gw_sequence sequence = {0, {0, queries}, {0, keys}, diagonal};
+    double total = 0;
+    for (int i = 0; i < SAMPLES; i++) {
+        const int32_t first = (int32_t)(gw_ceil_div(queries, tile) * (2 * i + 1) / 2 / SAMPLES * tile);
+        const gw_range seen = gw_keys_seen_by_any(p, &sequence, first, (int32_t)gw_min(first + tile, queries) - 1);
+        total += seen.end - seen.first;
+    }
+    return total / SAMPLES;
+}

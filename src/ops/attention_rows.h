@@ -3,6 +3,7 @@
 
 #include "ops/rows.h"
 #include "problem/aligned_heads.h"
+#include "problem/attention_traits.h"
 
 /* What a problem may ask for beyond packed self-attention, causal or not, with one head size. */
 typedef enum gw_attention_option {
@@ -40,8 +41,5 @@ const char *gw_attention_unhonoured(const gw_attention_problem *attention, unsig
 /* gw_heads_are_aligned(), of q, k, v and out. */
 bool gw_attention_is_aligned(const gw_attention_problem *attention);
 
-/* What estimates go by: only the device knows the lengths. */
-static inline int64_t gw_mean_rows(const gw_side *side, int64_t sequences)
-{
-    return side->offsets ? gw_ceil_div(side->rows, sequences) : side->rows;
-}
+/* The keys that a tile of this many queries walks, on average. */
+double gw_mean_keys_walked(const gw_attention_problem *p, int tile);

@@ -31,30 +31,12 @@ static bool fit_stages(const gw_device *device, const gw_attention_problem *p, g
     return false;
 }
 
-/* The keys that a tile of queries walks, on average. Mean lengths stand for those that only the device knows. */
-static double keys_walked(const gw_attention_problem *p, int64_t queries, int64_t keys, int tile)
-{
-    enum { SAMPLES = 8 };
-    const gw_sequence sequence = {0,
-                                  {0, (int32_t)queries},
-                                  {0, (int32_t)keys},
-                                  p->diagonal + (p->bottom_right || p->diagonals ? (int32_t)(keys - queries) : 0)};
-    double total = 0;
-    for (int i = 0; i < SAMPLES; i++) {
-        const int64_t first = gw_ceil_div(queries, tile) * (2 * i + 1) / 2 / SAMPLES * tile;
-        const gw_range seen =
-            gw_keys_seen_by_any(p, &sequence, (int32_t)first, (int32_t)gw_min(first + tile, queries) - 1);
-        total += seen.end - seen.first;
-    }
-    return total / SAMPLES;
-}
-
 /* In microseconds, fitted to an H100. */
 static float estimate(const gw_device *device, const gw_attention_problem *p, gw_tactic tactic)
 {
     const gw_sm90_attention_variant variant = gw_sm90_attention_variant_for(p, tactic);
     const int64_t queries = gw_mean_rows(&p->queries, p->sequences);
-    const double keys = keys_walked(p, queries, gw_mean_rows(&p->keys, p->sequences), tactic.tile_m);
+    const double keys = gw_mean_keys_walked(p, tactic.tile_m);
     const double tiles = (double)gw_sm90_attention_tiles(p, tactic.tile_m);
     const int resident = gw_sm90_attention_resident(device, p, tactic);
     const double load = tiles / device->processors;

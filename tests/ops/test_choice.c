@@ -115,8 +115,7 @@ static void other_gpus(void **state)
     (void)state;
     const gw_device gpus[] = {T4, A100, RTX_5090};
     for (size_t i = 0; i < GW_COUNT(gpus); i++) {
-        assert_string_equal(chosen(&gw_attention_op, gpus[i], attention_of(64, GW_F16)),
-                            gpus[i].sm >= 80 ? "mma_decode" : "cuda_simt");
+        assert_string_equal(chosen(&gw_attention_op, gpus[i], attention_of(64, GW_F16)), "mma");
         assert_string_equal(chosen(&gw_attention_op, gpus[i], attention_of(64, GW_F32)),
                             gpus[i].sm >= 80 ? "mma_tf32x3" : "cuda_simt");
         assert_string_equal(chosen(&gw_norm_op, gpus[i], norm_of(GW_F16)), "cuda");

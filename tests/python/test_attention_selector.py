@@ -31,6 +31,28 @@ def test_a_described_gpu_gets_only_its_own_kernels(gpu):
 
 
 @pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("options", [{}, {"causal": "top_left", "softcap": 30.0, "bias": zeros(512, 512)}])
+def test_every_head_size_fits_every_gpus_tensor_cores(gpu, options):
+    for size in range(8, 257, 8):
+        choice = select(gpu, size, **options)
+        assert choice.name == ("sm90" if "sm90" in choice.accepted else "mma")
+        assert select(gpu, size, np.float32, **options).name == ("cuda_simt" if gpu == "7.5" else "mma_tf32x3")
+
+
+def test_turing_has_no_bf16_products():
+    q = torch.zeros(1, 512, 8, 64, dtype=torch.bfloat16)
+    choice = godwit.select_attention(q, q, q, gpu="7.5")
+    assert choice.name == "cuda_simt"
+    assert choice.declined["mma"] == "needs compute capability 8.0 or later for bf16"
+
+
+@pytest.mark.parametrize("gpu", ["8.0", "8.6", "12.0"])
+def test_one_query_on_many_keys_divides_them(gpu):
+    q, k = zeros(1, 1, 32, 128), zeros(1, 4096, 8, 128)
+    assert godwit.select_attention(q, k, k, gpu=gpu).name == "mma_decode"
+
+
+@pytest.mark.parametrize("gpu", GPUS)
 def test_every_row_says_why_it_declines(gpu):
     choice = select(gpu, 264)
     assert (choice.name, choice.accepted) == (None, ())

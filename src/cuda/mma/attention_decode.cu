@@ -65,10 +65,9 @@ struct decode_block {
             wait_for_copies(a.stages - 1);
             __syncwarp();
             warp.score(scores, memory);
-            if (a.adjusts_scores)
-                warp.adjust(scores, key);
-            else if (key < plain.first || key + KEYS > plain.end)
-                warp.hide_outside(scores, key, seen);
+            warp.adjust(scores, {key, keys.end});
+            if (key < plain.first || key + KEYS > plain.end)
+                hide_outside(scores, key, seen);
             warp.weigh(scores);
             warp.add_values(scores, memory);
             __syncwarp();
@@ -218,7 +217,7 @@ decode_arguments arguments_for(const gw_device *device, const gw_call *call)
     a.by_tile_heads = divisor::of(a.shape.tile_heads);
     a.by_parts = divisor::of(a.parts);
     a.merges_in_cluster = gw_decode_merges_in_cluster(device, call->tactic);
-    a.adjusts_scores = p.softcap > 0 || p.bias.data || p.mask.data || p.relative.values || p.slopes;
+    a.adjusts_scores = gw_adjusts_scores(&p);
     a.has_no_lengths = !p.queries.offsets && !p.queries.lengths && !p.keys.offsets && !p.keys.lengths && !p.diagonals;
     a.summaries = static_cast<char *>(call->workspace);
     return a;

@@ -12,7 +12,7 @@ struct decode_arguments {
     int query_tiles; /* of each padded sequence */
     divisor by_tile_heads, by_parts;
     bool merges_in_cluster;
-    bool adjusts_scores; /* by anything but the scale and a range of keys */
+    bool adjusts_scores;
     bool has_no_lengths; /* nor offsets or diagonals, so the work is known before the wait */
     char *summaries;     /* [units, parts, rows], where a second kernel merges */
 };

@@ -5,7 +5,7 @@
 
 #include "cuda/async_copy.cuh"
 #include "cuda/mma/decode_unit.cuh"
-#include "cuda/simt/elements.cuh"
+#include "cuda/mma/warp_scores.cuh"
 #include "cuda/warp_product.cuh"
 
 template <int CHANNELS>
@@ -133,53 +133,23 @@ struct decode_warp {
                 multiply_warp<T>(scores + 4 * group, q[2 * index + 1], k + 2);
             }
         }
+    }
+
+    /* Row 0 stands in for a dead row. */
+    __device__ __forceinline__ score_row live_row_of(int r) const
+    {
+        const decode_unit::row row = row_of(r).is_live ? row_of(r) : unit.row_at(0);
+        return {row.query, row.head};
+    }
+
+    /* From products to scores. */
+    __device__ __forceinline__ void adjust(float (&scores)[SCORES], gw_range keys) const
+    {
+        if (unit.a.adjusts_scores)
+            return score_tile{p, unit.sequence, live_row_of(0), live_row_of(1), keys}.adjust<T>(scores);
 #pragma unroll
         for (float &value : scores)
             value *= p.scale;
-    }
-
-    /* The scores take turns in the first places, so that the code of the options stands once. */
-    __device__ __forceinline__ void adjust(float (&scores)[SCORES], int first_key) const
-    {
-#pragma unroll 1
-        for (int key = first_key + lane_index() % 4 * 2, turn = 0; turn < KEYS / 8; turn++, key += 8) {
-            float adjusted[4];
-#pragma unroll
-            for (int v = 0; v < 4; v++) {
-                const decode_unit::row row = row_of(v / 2);
-                const gw_range seen = gw_keys_seen_by(&p, &unit.sequence, row.query);
-                const bool is_seen = row.is_live && key + v % 2 >= seen.first && key + v % 2 < seen.end;
-                adjusted[v] = is_seen ? with_options(scores[v], row, key + v % 2) : -INFINITY;
-            }
-#pragma unroll
-            for (int v = 0; v < SCORES; v++)
-                scores[v] = v + 4 < SCORES ? scores[(v + 4) % SCORES] : adjusted[v % 4];
-        }
-    }
-
-    __device__ __forceinline__ float with_options(float score, decode_unit::row row, int key) const
-    {
-        const int batch = unit.sequence.index;
-        const auto *mask = static_cast<const uint8_t *>(p.mask.data);
-        const bool is_hidden = mask && !mask[gw_score_index(&p.mask, batch, row.head, row.query, key)];
-        if (p.softcap > 0)
-            score = p.softcap * tanhf(score / p.softcap);
-        if (p.bias.data)
-            score += read_element(p.bias.data, p.bias_dtype, gw_score_index(&p.bias, batch, row.head, row.query, key));
-        score += gw_distance_bias(&p, batch, row.head, key - row.query - unit.sequence.diagonal);
-        return is_hidden ? -INFINITY : score;
-    }
-
-    static __device__ __forceinline__ void hide_outside(float (&scores)[SCORES], int first_key,
-                                                        const gw_range (&seen)[2])
-    {
-        first_key += lane_index() % 4 * 2;
-#pragma unroll
-        for (int v = 0; v < SCORES; v++) {
-            const int key = first_key + v / 4 * 8 + v % 2;
-            if (key < seen[v / 2 % 2].first || key >= seen[v / 2 % 2].end)
-                scores[v] = -INFINITY;
-        }
     }
 
     /* Subtracting before the change of base keeps a bias of the type's lowest value finite. */

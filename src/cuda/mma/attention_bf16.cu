@@ -1,0 +1,6 @@
+#include "cuda/mma/attention_kernel.cuh"
+
+gw_status gw_attention_mma_bf16(const gw_stream *stream, const gw_call *call, gw_error *err)
+{
+    return launch_attention<bf16>(stream, call, err);
+}

@@ -1,0 +1,128 @@
+/* Attention's options on the scores of 16 rows, as mma.sync leaves them: a lane's score v is that of its row v / 2 % 2
+ * (the two are 8 apart) for key 8 (v / 4) + 2 (lane % 4) + v % 2 of the tile. */
+#pragma once
+
+#include "cuda/access.cuh"
+#include "cuda/numbers.cuh"
+#include "problem/attention_traits.h"
+
+struct score_row {
+    int query, head;
+};
+
+/* Opaque, or the compiler would hold each of the lane's columns in a register throughout a loop. */
+__device__ __forceinline__ int first_column_of_lane()
+{
+    int lane = lane_index();
+    pin(lane);
+    return lane % 4 * 2;
+}
+
+template <int COUNT>
+__device__ __forceinline__ void hide_outside(float (&scores)[COUNT], int first_key, const gw_range (&seen)[2])
+{
+    first_key += first_column_of_lane();
+#pragma unroll
+    for (int v = 0; v < COUNT; v++) {
+        const gw_range &own = seen[v / 2 % 2];
+        if (v / 4 * 8 + v % 2 < own.first - first_key || v / 4 * 8 + v % 2 >= own.end - first_key)
+            scores[v] = -INFINITY;
+    }
+}
+
+/* The rows must be queries of the sequence, and the keys, of which there is at least one, within the tables' extents. A
+ * score that its row cannot see may become anything: hide_outside() comes afterwards. */
+struct score_tile {
+    const gw_attention_problem &p;
+    const gw_sequence &sequence;
+    score_row upper, lower;
+    gw_range keys;
+    int column = first_column_of_lane();
+
+    /* Calls use(v, entry) for each score. */
+    template <typename Entry, int COUNT, typename Use>
+    __device__ __forceinline__ void read(const gw_score_table &table, Use use) const
+    {
+        struct alignas(2 * sizeof(Entry)) pair {
+            Entry first, second;
+        };
+        auto start_of = [&](score_row row) {
+            return static_cast<const Entry *>(table.data) +
+                   gw_score_index(&table, sequence.index, row.head, min(row.query, table.queries - 1), keys.first);
+        };
+        const Entry *const rows[] = {start_of(upper), start_of(lower)};
+        const int last = keys.end - keys.first - 1;
+        const uintptr_t starts = reinterpret_cast<uintptr_t>(rows[0]) | reinterpret_cast<uintptr_t>(rows[1]);
+        if (__all_sync(ALL_LANES, table.key_stride == 1 && last >= 2 * COUNT - 1 && starts % sizeof(pair) == 0)) {
+#pragma unroll
+            for (int v = 0; v < COUNT; v += 2) {
+                const pair both = *reinterpret_cast<const pair *>(rows[v / 2 % 2] + column + v / 4 * 8);
+                use(v, both.first);
+                use(v + 1, both.second);
+            }
+        } else {
+#pragma unroll
+            for (int v = 0; v < COUNT; v++)
+                use(v, rows[v / 2 % 2][min(column + v / 4 * 8 + v % 2, last) * table.key_stride]);
+        }
+    }
+
+    template <int COUNT>
+    __device__ __forceinline__ void add_bias(float (&scores)[COUNT]) const
+    {
+        if (p.bias_dtype == GW_F32)
+            return read<float, COUNT>(p.bias, [&](int v, float bias) { scores[v] += bias; });
+        read<uint16_t, COUNT>(p.bias, [&](int v, uint16_t bits) {
+            scores[v] +=
+                p.bias_dtype == GW_F16 ? __half2float(__ushort_as_half(bits)) : __uint_as_float(uint32_t{bits} << 16);
+        });
+    }
+
+    /* Calls use(v, head, j - p) for each score. */
+    template <int COUNT, typename Use>
+    __device__ __forceinline__ void for_each_distance(Use use) const
+    {
+        const int first = keys.first + column - sequence.diagonal;
+#pragma unroll
+        for (int v = 0; v < COUNT; v++) {
+            const score_row row = v / 2 % 2 ? lower : upper;
+            use(v, row.head, first - row.query + v / 4 * 8 + v % 2);
+        }
+    }
+
+    /* The short form's absolute error, about 2^-22, would show only in FP32. */
+    template <typename T>
+    static __device__ __forceinline__ float tanh_for(float x)
+    {
+        return IS_FP32<T> ? tanhf(x) : 1 - 2 * fast_reciprocal(fast_exp2(2 * LOG2_E * x) + 1);
+    }
+
+    /* From products of operands of type T to scores. */
+    template <typename T, int COUNT>
+    __device__ __forceinline__ void adjust(float (&scores)[COUNT]) const
+    {
+#pragma unroll
+        for (float &score : scores)
+            score *= p.scale;
+        if (p.softcap > 0) {
+            const float inverse = 1 / p.softcap;
+#pragma unroll
+            for (float &score : scores)
+                score = p.softcap * tanh_for<T>(score * inverse);
+        }
+        if (p.bias.data)
+            add_bias(scores);
+        if (p.relative.values)
+            for_each_distance<COUNT>([&](int v, int head, int distance) {
+                const int reach = p.relative.reach;
+                const float *centre = p.relative.values + head * (2 * int64_t{reach} + 1) + reach;
+                scores[v] += centre[gw_clamp(distance, -reach, reach)];
+            });
+        if (p.slopes)
+            for_each_distance<COUNT>([&](int v, int head, int distance) {
+                scores[v] -= p.slopes[sequence.index * p.slopes_stride + head] * fabsf(static_cast<float>(distance));
+            });
+        if (p.mask.data)
+            read<uint8_t, COUNT>(p.mask, [&](int v, uint8_t is_seen) { scores[v] = is_seen ? scores[v] : -INFINITY; });
+    }
+};
