@@ -1,5 +1,6 @@
 /* Which GEMMs the dense Hopper kernel takes, and the ways in which it can tile them. */
 #include "ops/sm90_estimates.h"
+#include "ops/sm90_few_rows_estimates.h"
 #include "ops/sm90_rows.h"
 
 #define TILE(m, n) {.tile_m = (m), .tile_n = (n), .cluster = 1},
@@ -80,13 +81,15 @@ static bool is_on_offer(const gw_gemm_problem *gemm, gw_tactic tactic, bool divi
 }
 
 /* Each tile and cluster comes with the deepest ring and, where that differs, one that takes half of a multiprocessor,
- * which lets the next kernel load its weights beside it. Their ratios are 0: no other measured faster. */
+ * which lets the next kernel load its weights beside it. With many rows, no ratio measured faster than 0. */
 static int list_tactics(const gw_device *device, const gw_gemm_problem *gemm, bool divides_k, gw_candidate *out)
 {
+    const bool streams = gemm->m <= 64 && gemm->w.dtype == gemm->x.dtype && gw_sm90_streams_weights(gemm);
     int count = 0;
     for (size_t i = 0; i < GW_COUNT(tiles) * GW_COUNT(cluster_sizes); i++) {
         gw_tactic tactic = tiles[i / GW_COUNT(cluster_sizes)];
         tactic.cluster = cluster_sizes[i % GW_COUNT(cluster_sizes)];
+        tactic.overlap_ratio = streams ? 0.5F : 0;
         if (!is_on_offer(gemm, tactic, divides_k))
             continue;
         bool is_light = GW_SM90_DENSE_IS_LIGHT(tactic.tile_m, tactic.tile_n);
@@ -96,7 +99,9 @@ static int list_tactics(const gw_device *device, const gw_gemm_problem *gemm, bo
         for (size_t d = 0; d < GW_COUNT(depths); d++) {
             tactic.stages = depths[d];
             if (tactic.stages > 0)
-                out[count++] = (gw_candidate){tactic, gw_sm90_dense_estimate(device, gemm, tactic, divides_k)};
+                out[count++] =
+                    (gw_candidate){tactic, (streams ? gw_sm90_dense_streaming_estimate
+                                                    : gw_sm90_dense_estimate)(device, gemm, tactic, divides_k)};
         }
     }
     return count;

@@ -34,7 +34,7 @@ static double all_read_megabytes(const gw_gemm_problem *gemm, gw_tactic tactic)
 static double with_streaming(const gw_gemm_problem *gemm, gw_tactic tactic, double dependent_steps)
 {
     const double streaming = weight_megabytes(gemm) / megabytes_a_microsecond +
-                             0.059 * read_megabytes(gemm, tactic, tactic.tile_m, gemm->x.dtype);
+                             0.055 * fmin(read_megabytes(gemm, tactic, tactic.tile_m, gemm->x.dtype), 40);
     return pow(pow(dependent_steps, 4) + pow(streaming, 4), 0.25);
 }
 
@@ -69,29 +69,55 @@ static double slabs_a_block(const gw_gemm_problem *gemm, gw_tactic tactic)
     return (double)gw_ceil_div(gw_sm90_split_slabs(gemm), tactic.cluster);
 }
 
-static double streaming_microseconds(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+/* `share` is share_of_gpu(), and `sending` the cost of finishing and exchanging sums, as a part of the split kernel's.
+ */
+static double ring_microseconds(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic, double share,
+                                double slab, double sending)
 {
     const double slabs = slabs_a_block(gemm, tactic), area = tactic.tile_m * tactic.tile_n / 4096.0;
     const double megabytes = weight_megabytes(gemm), laps = fmax(0, slabs / tactic.stages - 1);
+    const double sums = area / tactic.cluster + (tactic.cluster > 1 ? 1.1 * area + 0.058 * tactic.cluster : 0);
+    const double late_loads =
+        laps * (tactic.prefetch_ratio > 0 ? 1 : 0.26) + 0.044 * (all_read_megabytes(gemm, tactic) - megabytes);
+    const double late_start = 0.22 * fmax(0, share - 0.42) * (1 + 2.1 * fmin(megabytes, 15));
+    const double blocks = fmin((double)(gw_sm90_tiles(gemm, tactic) * tactic.cluster) / device->processors, 3);
+    /* A block streams at most 48 KB a microsecond, so it takes half of an H100 to keep its memory busy. */
+    const double starving =
+        laps > 0 ? fmax(0, 1 / (0.048 * blocks * device->processors) - 1 / megabytes_a_microsecond) : 0;
+    return megabytes * starving +
+           with_streaming(gemm, tactic, 1.3 + slabs * slab + sending * sums + late_loads + late_start) + 0.14 * blocks +
+           (laps > 0 ? 0.13 * fmin(megabytes, 40) / tactic.stages : 0);
+}
+
+static double streaming_microseconds(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
+{
     const int64_t registers = (int64_t)GW_SM90_SPLIT_REGISTERS(tactic.tile_m, tactic.tile_n) * (2 * tactic.tile_n + 64);
     const double share = share_of_gpu(device, gemm, tactic, gw_sm90_split_layout_of(gemm, tactic).bytes, registers);
+    const double widening = gemm->x.dtype == gemm->w.dtype ? 0 : 0.14 + 0.15 * tactic.tile_m * tactic.tile_n / 4096;
+    return ring_microseconds(device, gemm, tactic, share, 0.055 + widening, 1);
+}
 
-    const double products = slabs * (0.064 + (gemm->x.dtype == gemm->w.dtype ? 0 : 0.14 + 0.15 * area));
-    const double sums = 1.4 * area / tactic.cluster + (tactic.cluster > 1 ? 0.64 * area + 0.079 * tactic.cluster : 0);
-    const double late_loads =
-        laps * (tactic.prefetch_ratio > 0 ? 0.88 : 0.31) + 0.065 * (all_read_megabytes(gemm, tactic) - megabytes);
-    const double late_start = 0.41 * fmax(0, share - 0.48) * (1 + 1.3 * fmin(megabytes, 15));
-    const double blocks = fmin((double)(gw_sm90_tiles(gemm, tactic) * tactic.cluster) / device->processors, 3);
-    return with_streaming(gemm, tactic, 1.3 + products + sums + late_loads + late_start) + 0.06 * blocks +
-           (laps > 0 ? 0.19 * megabytes / tactic.stages : 0);
+float gw_sm90_dense_streaming_estimate(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic,
+                                       bool divides_k)
+{
+    const int together = gw_sm90_dense_leaves_room(device, tactic, divides_k) ? 2 : 1;
+    const double sharing = !divides_k && tactic.cluster > 1 ? 0.17 * tactic.cluster / 2 : 0;
+    tactic.cluster = divides_k ? tactic.cluster : 1;
+    const double share =
+        (double)gw_sm90_tiles(gemm, tactic) / (together * gw_sm90_resident_clusters(device, tactic.cluster));
+    const double width = tactic.tile_n / 64.0, slab = 0.055 + 0.027 * width + 0.3 * fmax(0, width - 1);
+    const double ring = ring_microseconds(device, gemm, tactic, share, slab, 0.5);
+    /* Tiles of 128 rows are half padding, and were not part of the fit. */
+    return (float)(GW_SM90_ESTIMATE_SCALE * (ring + sharing + 0.0075 * weight_megabytes(gemm)) * tactic.tile_m / 64);
 }
 
 /* Between a decoder's attentions, a layer of 16-bit weights that the L2 can hold is faster than chains show if its
  * blocks are wide, and take at most half of each multiprocessor. */
 static bool suits_a_decoder(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic)
 {
+    const int64_t blocks = gw_sm90_tiles(gemm, tactic) * tactic.cluster;
     return gemm->w.dtype != GW_E4M3 && weight_megabytes(gemm) <= most_prefetched_megabytes && tactic.tile_m == 8 &&
-           tactic.tile_n == 128 && gw_sm90_tiles(gemm, tactic) * tactic.cluster <= device->processors &&
+           tactic.tile_n == 128 && blocks <= device->processors && 3 * blocks > 2LL * device->processors &&
            gw_sm90_split_layout_of(gemm, tactic).bytes <= gw_sm90_half_shared_bytes(device);
 }
 
@@ -117,7 +143,7 @@ float gw_sm90_split_estimate(const gw_device *device, const gw_gemm_problem *gem
     if (!gw_sm90_streams_weights(gemm))
         return (float)(clocks_in_a_model(device, gemm, tactic) / 1800);
     const double streaming = GW_SM90_ESTIMATE_SCALE * streaming_microseconds(device, gemm, tactic) *
-                             (suits_a_decoder(device, gemm, tactic) ? 0.9 : 1);
+                             (suits_a_decoder(device, gemm, tactic) ? 0.85 : 1);
     return (float)(gemm->m <= 64 ? streaming : fmax(streaming, clocks_in_a_model(device, gemm, tactic) / 1800));
 }
 
@@ -127,7 +153,8 @@ void gw_sm90_split_choose_ratios(const gw_gemm_problem *gemm, gw_tactic *tactic)
 {
     const int x_rows = tactic->tile_m * gw_dtype_size(gemm->x.dtype) / gw_dtype_size(gemm->w.dtype);
     const bool wraps = tactic->stages < slabs_a_block(gemm, *tactic);
+    const bool is_long = weight_megabytes(gemm) > 100; /* so that the next kernel's blocks fill the last wave */
     const bool prefetches = wraps && x_rows <= 32 && weight_megabytes(gemm) <= most_prefetched_megabytes;
-    tactic->overlap_ratio = gemm->x.dtype == GW_F32 ? 0 : prefetches ? 0.9F : wraps ? 1 : 0.5F;
+    tactic->overlap_ratio = gemm->x.dtype == GW_F32 ? 0 : prefetches ? 0.9F : wraps && !is_long ? 1 : 0.5F;
     tactic->prefetch_ratio = prefetches && gemm->x.dtype != GW_F32 ? 1 : -1;
 }
