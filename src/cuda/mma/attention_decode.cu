@@ -42,7 +42,7 @@ struct decode_block {
         const int end = min(keys.end, keys.first + static_cast<int>(tiles * (part + 1) / parts) * KEYS);
         const int turn_keys = a.layout.warps * KEYS;
         const uint32_t ring = shared + GW_DECODE_HEADER_BYTES + warp_index() * a.layout.warp_bytes;
-        const loader_type loader(unit, keys.end);
+        const loader_type loader = {p, unit, keys.end};
         decode_warp<T, CHANNELS> warp = {p, unit};
         const gw_range seen[] = {gw_keys_seen_by(&p, &unit.sequence, warp.row_of(0).query),
                                  gw_keys_seen_by(&p, &unit.sequence, warp.row_of(1).query)};
@@ -50,13 +50,12 @@ struct decode_block {
         int key = keys.first + (static_cast<int>(tiles * part / parts) + warp_index()) * KEYS;
 
         wait_for_previous_kernel();
+        warp.read_queries(queries);
 #pragma unroll 1
         for (int stage = 0; stage < a.stages; stage++) {
             if (key + stage * turn_keys < end)
                 loader.load(ring + stage * STAGE_BYTES, key + stage * turn_keys);
             commit_copies();
-            if (stage == 0)
-                warp.read_queries(queries);
         }
 #pragma unroll 1
         for (int stage = 0; key < end; key += turn_keys, stage = stage + 1 == a.stages ? 0 : stage + 1) {

@@ -17,16 +17,6 @@ struct decode_loader {
     const gw_attention_problem &p;
     const decode_unit &unit;
     int end_key;
-    const char *first_k, *first_v; /* the lane's chunk of the sequence's first keys, where those are contiguous */
-
-    __device__ __forceinline__ decode_loader(const decode_unit &owner, int end) : p(owner.a.p), unit(owner), end_key(end)
-    {
-        const gw_key_place place = {unit.sequence.index, unit.sequence.keys.start + lane_index() / CHUNKS};
-        first_k = address_of(p.k, place, lane_index() % CHUNKS);
-        first_v = address_of(p.v, place, lane_index() % CHUNKS);
-        pin(first_k);
-        pin(first_v);
-    }
 
     __device__ __forceinline__ const char *address_of(const gw_heads &heads, gw_key_place place, int chunk) const
     {
@@ -52,7 +42,9 @@ struct decode_loader {
             copy_async(to + HALF_BYTES, v, is_present && is_in_v);
         };
         if (p.lookup.kind == GW_CONTIGUOUS) {
-            const char *k = first_k + 2 * p.k.token_stride * first_key, *v = first_v + 2 * p.v.token_stride * first_key;
+            const gw_key_place place = {unit.sequence.index,
+                                        unit.sequence.keys.start + first_key + static_cast<int>(first_row)};
+            const char *k = address_of(p.k, place, chunk), *v = address_of(p.v, place, chunk);
 #pragma unroll
             for (int i = 0; i < KEYS; i += KEYS_A_COPY) {
                 copy_row(first_row + i, k, v);
