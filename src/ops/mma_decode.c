@@ -46,21 +46,24 @@ static float estimate(const gw_device *device, const gw_attention_problem *p, in
     const double key_bytes = 2.0 * (p->head_size + p->value_size) * (double)keys;
     const int64_t query_tiles = gw_ceil_div(gw_mean_rows(&p->queries, p->sequences), shape.tile_queries);
     const int64_t blocks = p->sequences * query_tiles * p->kv_heads * shape.head_tiles * tactic.cluster;
-    const int register_blocks = (shape.channels == 64 ? 16 : 8) / layout.warps;
+    const int register_blocks = (shape.channels == 64 ? 12 : 8) / layout.warps;
     const int64_t together =
         gw_max(1, gw_min(register_blocks, (device->max_shared_bytes + 1024) / (layout.bytes + 1024)));
     const bool is_clustered = gw_decode_merges_in_cluster(device, tactic);
     const int64_t slots = together * (is_clustered ? gw_sm90_resident_clusters(device, tactic.cluster) * tactic.cluster
                                                    : device->processors);
     const double turns = (double)gw_ceil_div(gw_ceil_div(keys, tactic.cluster), tactic.tile_n);
-    const double turn = fmax(shape.channels == 256 ? 0.9 : 0.45, 1.3 / tactic.stages) *
+    const double turn = fmax(shape.channels == 256   ? 0.9
+                             : shape.channels == 128 ? 0.6
+                                                     : 0.45,
+                             1.3 / tactic.stages) *
                         (layout.warps == 8 && shape.channels > 64 ? 1.3 : 1);
     const double warp = (double)gw_ceil_div(blocks, slots) * (turns * turn + 1);
     const double memory = (double)p->sequences * p->kv_heads * key_bytes / 3.05e6;
     const double cache = (double)blocks / tactic.cluster * key_bytes / 3.5e6;
     const double merge = tactic.cluster == 1 ? 0 : is_clustered ? 0.4 : 1.5 + 0.03 * tactic.cluster;
-    return (float)(2 + fmax(fmax(memory, cache), warp) + 0.1 * warp + merge +
-                   (is_clustered && together == 1 && tactic.cluster > 2 ? 0.2 * memory : 0));
+    const bool crowds_clusters = is_clustered && tactic.cluster > 2 && 4 * layout.bytes > 3 * device->max_shared_bytes;
+    return (float)(2 + fmax(fmax(memory, cache), warp) + 0.1 * warp + merge + (crowds_clusters ? 0.2 * memory : 0));
 }
 
 static int64_t keys_a_query(const gw_attention_problem *p)

@@ -143,7 +143,7 @@ struct decode_block {
 };
 
 template <typename T, int CHANNELS>
-__global__ void __launch_bounds__(GW_DECODE_MOST_WARPS *WARP, CHANNELS == 64 ? 2 : 1)
+__global__ void __launch_bounds__(GW_DECODE_MOST_WARPS *WARP, 1)
     attention_decode(const __grid_constant__ decode_arguments a)
 {
     const uint32_t number = blockIdx.x / a.parts;

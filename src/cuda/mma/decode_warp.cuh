@@ -145,29 +145,34 @@ struct decode_warp {
     }
 
     /* Subtracting before the change of base keeps a bias of the type's lowest value finite. */
+    __device__ __forceinline__ void weigh_row(float (&scores)[SCORES], int r)
+    {
+        float raised = highest[r];
+#pragma unroll
+        for (int v = 2 * r; v < SCORES; v += 4)
+            raised = fmaxf(raised, fmaxf(scores[v], scores[v + 1]));
+        raised = lanes_max<4>(raised);
+        const float reference = raised == -INFINITY ? 0 : raised;
+        const float shrink = fast_exp2((highest[r] - reference) * LOG2_E);
+        highest[r] = raised;
+        totals[r] *= shrink;
+#pragma unroll
+        for (int i = 0; i < SCORES / 2; i++) {
+            const int v = i / 2 * 4 + 2 * r + i % 2;
+            scores[v] = fast_exp2((scores[v] - reference) * LOG2_E);
+            totals[r] += scores[v];
+        }
+#pragma unroll
+        for (int i = 0; i < CHANNELS / 4; i++)
+            sums[i / 2 * 4 + 2 * r + i % 2] *= shrink;
+    }
+
+    /* Most units have no second row in a lane, and its sums may then hold anything. */
     __device__ __forceinline__ void weigh(float (&scores)[SCORES])
     {
-        float reference[2], shrink[2];
-#pragma unroll
-        for (int r = 0; r < 2; r++) {
-            float raised = highest[r];
-#pragma unroll
-            for (int v = 2 * r; v < SCORES; v += 4)
-                raised = fmaxf(raised, fmaxf(scores[v], scores[v + 1]));
-            raised = lanes_max<4>(raised);
-            reference[r] = raised == -INFINITY ? 0 : raised;
-            shrink[r] = fast_exp2((highest[r] - reference[r]) * LOG2_E);
-            highest[r] = raised;
-            totals[r] *= shrink[r];
-        }
-#pragma unroll
-        for (int v = 0; v < SCORES; v++) {
-            scores[v] = fast_exp2((scores[v] - reference[v / 2 % 2]) * LOG2_E);
-            totals[v / 2 % 2] += scores[v];
-        }
-#pragma unroll
-        for (int v = 0; v < CHANNELS / 2; v++)
-            sums[v] *= shrink[v / 2 % 2];
+        weigh_row(scores, 0);
+        if (unit.a.shape.rows > 8)
+            weigh_row(scores, 1);
     }
 
     __device__ __forceinline__ void add_values(const float (&weights)[SCORES], uint32_t stage)
