@@ -157,4 +157,11 @@ void gw_sm90_split_choose_ratios(const gw_gemm_problem *gemm, gw_tactic *tactic)
     const bool prefetches = wraps && x_rows <= 32 && weight_megabytes(gemm) <= most_prefetched_megabytes;
     tactic->overlap_ratio = gemm->x.dtype == GW_F32 ? 0 : prefetches ? 0.9F : wraps && !is_long ? 1 : 0.5F;
     tactic->prefetch_ratio = prefetches && gemm->x.dtype != GW_F32 ? 1 : -1;
+    /* Blocks with e4m3 tokens are small, and their loads are paced, so the next kernel can start sooner. */
+    if (gemm->x.dtype == GW_E4M3 && tactic->tile_m <= 16 && (prefetches || !wraps)) {
+        tactic->overlap_ratio = 0;
+        tactic->prefetch_ratio /= prefetches ? 2 : 1;
+    } else if (gemm->x.dtype == GW_E4M3 && prefetches) {
+        tactic->overlap_ratio = 0.5F;
+    }
 }
