@@ -70,23 +70,21 @@ struct attention_products {
 };
 
 /* FP32's accuracy from three products in TF32. Tensor cores truncate as they add, so a slab of channels or keys starts
- * from zero, with its small terms first or apart, and is added outside them.
+ * from zero, with its small terms first, and is added outside them.
  *
  * A lane holds the weights of keys 2 c and 2 c + 1, where the first operand wants columns c and c + 4: reading the
  * values in that order saves every shuffle. It reads four channels of a value at once, one for each of four products.
  */
 template <int CHANNELS, int TILES, int KEYS, int STRIDE>
 struct attention_products<float, CHANNELS, TILES, KEYS, STRIDE> {
-    static constexpr int SLAB_CHANNELS = CHANNELS % 64 == 0 ? 64 : 32;
     static constexpr int STEPS = KEYS >= 32 ? 4 : 1; /* of 8 keys, in a slab */
 
     struct slab {
         uint32_t high[4 * STEPS], low[4 * STEPS];
     };
 
-    /* Over 16 channels. */
-    static __device__ __forceinline__ void add_terms(float (&large)[TILES][KEYS / 2], float (&small)[TILES][KEYS / 2],
-                                                     uint32_t queries, uint32_t keys)
+    /* Over 16 channels only, since the softmax magnifies what a score's truncation loses. */
+    static __device__ __forceinline__ void add_terms(float (&sums)[TILES][KEYS / 2], uint32_t queries, uint32_t keys)
     {
         uint32_t high[TILES][8], low[TILES][8];
 #pragma unroll
@@ -106,11 +104,19 @@ struct attention_products<float, CHANNELS, TILES, KEYS, STRIDE> {
             for (int i = 0; i < 4; i++)
                 rest[i] = __float_as_uint(below_tf32(__uint_as_float(k[i])));
 #pragma unroll
-            for (int i = 0; i < 2 * TILES; i++) {
-                const int tile = i % TILES, step = i / TILES;
-                multiply_warp<float>(small[tile] + key / 2, low[tile] + 4 * step, k + 2 * step);
-                multiply_warp<float>(large[tile] + key / 2, high[tile] + 4 * step, k + 2 * step);
-                multiply_warp<float>(small[tile] + key / 2, high[tile] + 4 * step, rest + 2 * step);
+            for (int tile = 0; tile < TILES; tile++) {
+                float own[4] = {};
+#pragma unroll
+                for (int step = 0; step < 2; step++) {
+                    multiply_warp<float>(own, low[tile] + 4 * step, k + 2 * step);
+                    multiply_warp<float>(own, high[tile] + 4 * step, rest + 2 * step);
+                }
+#pragma unroll
+                for (int step = 0; step < 2; step++)
+                    multiply_warp<float>(own, high[tile] + 4 * step, k + 2 * step);
+#pragma unroll
+                for (int i = 0; i < 4; i++)
+                    sums[tile][key / 2 + i] += own[i];
             }
         }
     }
@@ -119,18 +125,12 @@ struct attention_products<float, CHANNELS, TILES, KEYS, STRIDE> {
     {
         queries = lane_in_fragment<STRIDE>(queries);
         keys += threadIdx.x % 8 * STRIDE + threadIdx.x % WARP / 8 * 16;
-#pragma unroll 2
-        for (int first = 0; first < CHANNELS; first += SLAB_CHANNELS) {
-            float large[TILES][KEYS / 2] = {}, small[TILES][KEYS / 2] = {};
 #pragma unroll
-            for (int channel = 0; channel < SLAB_CHANNELS; channel += 16)
-                add_terms(large, small, queries + 4 * (first + channel), keys + 4 * (first + channel));
-#pragma unroll
-            for (int i = 0; i < TILES * KEYS / 2; i++) {
-                const int tile = i % TILES, v = i / TILES;
-                scores[tile][v] = large[tile][v] + small[tile][v] + (first == 0 ? -0.0F : scores[tile][v]);
-            }
-        }
+        for (int i = 0; i < TILES * KEYS / 2; i++)
+            scores[i % TILES][i / TILES] = 0;
+#pragma unroll 1
+        for (int channel = 0; channel < CHANNELS; channel += 16)
+            add_terms(scores, queries + 4 * channel, keys + 4 * channel);
         pin(scores);
     }
 
