@@ -62,7 +62,8 @@ static float estimate(const gw_device *device, const gw_attention_problem *p, in
     const double memory = (double)p->sequences * p->kv_heads * key_bytes / 3.05e6;
     const double cache = (double)blocks / tactic.cluster * key_bytes / 3.5e6;
     const double merge = tactic.cluster == 1 ? 0 : is_clustered ? 0.4 : 1.5 + 0.03 * tactic.cluster;
-    const bool crowds_clusters = is_clustered && tactic.cluster > 2 && 4 * layout.bytes > 3 * device->max_shared_bytes;
+    /* Clusters start late if the previous kernel's leave them no whole group of multiprocessors. */
+    const bool crowds_clusters = is_clustered && tactic.cluster > 2 && together == 1 && 2 * blocks > slots;
     return (float)(2 + fmax(fmax(memory, cache), warp) + 0.1 * warp + merge + (crowds_clusters ? 0.2 * memory : 0));
 }
 

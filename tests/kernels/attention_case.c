@@ -242,7 +242,8 @@ static void make_bias_row(const builder *b, unsigned char *row, const pool *valu
     const gw_dtype dtype = b->problem->bias_dtype;
     const float lowest = dtype == GW_F16 ? -65504 : dtype == GW_BF16 ? -0x1.fep127f : -FLT_MAX;
     fill(b, row, values, count);
-    for (int64_t i = b->spec->lowest && below(b, 2) ? below(b, 2) * below(b, count + 1) : count; i < count; i++)
+    for (int64_t i = b->spec->lowest && below(b, 2) ? (int64_t)below(b, 2) * below(b, count + 1) : count; i < count;
+         i++)
         gw_narrow(row + (size_t)i * values->element, dtype, &lowest, 1);
 }
 

@@ -267,7 +267,10 @@ static void expect_lowest_estimate(gw_device device, gw_problem problem)
         for (int i = 0; i < count; i++) {
             assert_true(candidates[i].microseconds > 0 && isfinite(candidates[i].microseconds));
             lowest = fminf(lowest, candidates[i].microseconds);
-            if (kernel == choice.kernel && memcmp(&candidates[i].tactic, &choice.tactic, sizeof choice.tactic) == 0)
+            if (kernel == choice.kernel && candidates[i].tactic.tile_m == choice.tactic.tile_m &&
+                candidates[i].tactic.tile_n == choice.tactic.tile_n &&
+                candidates[i].tactic.cluster == choice.tactic.cluster &&
+                candidates[i].tactic.stages == choice.tactic.stages)
                 of_choice = candidates[i].microseconds;
         }
     }

@@ -166,7 +166,7 @@ gw_status launch_tile(const gw_stream *stream, const gw_call *call, gw_error *er
 
 #define GW_LAUNCH_IF_TILE(fp32, m, n)                                                                                  \
     if (call->tactic.tile_m == (m) && call->tactic.tile_n == (n))                                                      \
-        return launch_tile<split_block<(fp32), m, n>>(stream, call, err);
+        return launch_tile<split_block<(fp32), (m), (n)>>(stream, call, err);
 
 gw_status gw_gemm_sm90_split(const gw_stream *stream, const gw_call *call, gw_error *err)
 {
