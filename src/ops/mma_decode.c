@@ -61,7 +61,7 @@ static float estimate(const gw_device *device, const gw_attention_problem *p, in
     const double warp = (double)gw_ceil_div(blocks, slots) * (turns * turn + 1);
     const double memory = (double)p->sequences * p->kv_heads * key_bytes / 3.05e6;
     const double cache = (double)blocks / tactic.cluster * key_bytes / 3.5e6;
-    const double merge = tactic.cluster == 1 ? 0 : is_clustered ? 0.4 : 1.5 + 0.03 * tactic.cluster;
+    const double merge = tactic.cluster == 1 ? 0 : is_clustered ? 0.4 : 2.2 + 0.03 * tactic.cluster;
     /* Clusters start late if the previous kernel's leave them no whole group of multiprocessors. */
     const bool crowds_clusters = is_clustered && tactic.cluster > 2 && together == 1 && 2 * blocks > slots;
     return (float)(2 + fmax(fmax(memory, cache), warp) + 0.1 * warp + merge + (crowds_clusters ? 0.2 * memory : 0));

@@ -1,5 +1,6 @@
 /* Kernel choice on devices that are only described. */
 #include "cpu/kernels.h"
+#include "ops/tactics.h"
 #include "problem/mma_gemm_shapes.h"
 #include "problems.h"
 
@@ -267,10 +268,7 @@ static void expect_lowest_estimate(gw_device device, gw_problem problem)
         for (int i = 0; i < count; i++) {
             assert_true(candidates[i].microseconds > 0 && isfinite(candidates[i].microseconds));
             lowest = fminf(lowest, candidates[i].microseconds);
-            if (kernel == choice.kernel && candidates[i].tactic.tile_m == choice.tactic.tile_m &&
-                candidates[i].tactic.tile_n == choice.tactic.tile_n &&
-                candidates[i].tactic.cluster == choice.tactic.cluster &&
-                candidates[i].tactic.stages == choice.tactic.stages)
+            if (kernel == choice.kernel && gw_same_tiling(candidates[i].tactic, choice.tactic))
                 of_choice = candidates[i].microseconds;
         }
     }
