@@ -141,7 +141,10 @@ static void the_arena_holds_one_layer_however_many_there_are(void **state)
 {
     (void)state;
     enum { TOKENS = 4096 };
-    fixture f = fixture_open(cpu_backend(GW_F16, true), 1);
+    /* The vector GEMM would add a workspace, for x in FP32. */
+    backend plain = cpu_backend(GW_F16, true);
+    plain.device.cpu_level = GW_CPU_PLAIN;
+    fixture f = fixture_open(plain, 1);
     record_transformer(&f, 12, WIDTH, 2, false);
     fixture_finish(&f);
     gw_plan *plan;
