@@ -62,9 +62,14 @@ gw_status gw_tactic_file_load(const char *chosen, const gw_device *device, gw_wa
     return status;
 }
 
-/* Whether it opens as ours do, as far as it goes. */
-static bool was_a_tactic_file(const gw_file *file)
+/* Whether it opens as ours do, as far as it goes. One that still has its last line was edited, and can be mended. */
+static bool was_cut_short(const gw_file *file)
 {
+    size_t end = file->size;
+    while (end && isspace((unsigned char)file->data[end - 1]))
+        end--;
+    if (end >= 2 && file->data[end - 2] == '\n' && file->data[end - 1] == '}')
+        return false;
     const char *opening = "{\"format\":\"" FORMAT "\"";
     for (size_t i = 0; i < file->size && *opening; i++)
         if (!isspace((unsigned char)file->data[i]) && file->data[i] != *opening++)
@@ -78,7 +83,7 @@ static gw_status read_for_merging(const char *path, json_object **out, gw_error 
     if (access(path, F_OK) == 0)
         GW_TRY(gw_file_read(path, MAX_BYTES, &file, err));
     gw_status status = file.size ? gw_document_parse(file.data, file.size, FORMAT, out, err) : GW_BAD_FILE;
-    if (status == GW_BAD_FILE && was_a_tactic_file(&file)) {
+    if (status == GW_BAD_FILE && was_cut_short(&file)) {
         *out = gw_document_create(FORMAT);
         status = *out ? GW_OK : GW_OUT_OF_MEMORY(err);
     } else if (status != GW_OK) {

@@ -160,7 +160,8 @@ static void other_files_are_never_replaced(void **state)
 {
     (void)state;
     static const char *const texts[] = {"{\"model_type\": \"bert\"}", "notes",
-                                        "{\"format\": \"godwit-tactics\", \"version\": 2}"};
+                                        "{\"format\": \"godwit-tactics\", \"version\": 2}",
+                                        "{\"format\": \"godwit-tactics\" \"version\": 1\n}\n"};
     for (size_t i = 0; i < GW_COUNT(texts); i++) {
         const char *path = scratch_write_text("other.json", texts[i]);
         assert_int_not_equal(save(path, &cpu, entry_for(&cpu, 64, 1)), GW_OK);
