@@ -114,6 +114,8 @@ def _scale(place: Place, name: str, scale: Any, rows: tuple[int, ...]) -> tuple[
     if isinstance(scale, numbers.Real) or (getattr(scale, "shape", None) == () and place.is_on_host(scale)):
         return float(scale), NO_SCALE, None
     values = scales_of(place, name, scale, rows)
+    if name == "x_scale" and len(values.shape) > len(rows) and values.shape[-1] != 1:
+        raise InvalidError(f"x_scale has the shape {tuple(values.shape)}, but a row has one scale, so it must end in 1")
     return 1.0, BY_TENSOR if math.prod(values.shape) == 1 else BY_ROW, values
 
 
@@ -182,7 +184,9 @@ def _prepare(
         y = _like_result(place, "out", out, shape, y_type)
         if y.array is not out or not place.is_writable(out):
             raise InvalidError("out must be writable, with contiguous rows that are an equal distance apart")
-        if any(each is not None and y.overlaps(each) for each in (tokens, weights, addend)):
+        stride = y.stride * out.itemsize // 4 or 1  # that of y, so that a vector in its gaps does not count
+        vectors = [Matrix(v.array, v.address, 1, math.prod(v.shape), stride) for v in (x_values, w_values, terms) if v]
+        if any(each is not None and y.overlaps(each) for each in (tokens, weights, addend, *vectors)):
             raise InvalidError("out shares memory with an input")
 
     # A copy is written by the stream's latest work, so it is no constant.
@@ -321,6 +325,6 @@ def tune_gemm(
     _kept_plan.cache_clear()
     _precedents.clear()
     place.pass_on_warnings(stacklevel=2)
-    if save is not False:
+    if save:
         call(core.gw_context_save_tactics, place.context.address, None if save is True else os.fsencode(save))
     return outcomes[0]

@@ -26,6 +26,8 @@ def _static_scales(place: Place, scale: Any, shape: tuple[int, ...]) -> Operand:
     count = math.prod(place.operand("scale", scale).shape)
     if count != math.prod(shape):
         raise InvalidError(f"scale has {count} values, and this granularity needs {math.prod(shape)}")
+    if place.is_on_host(scale) and not bool(((scale > 0) & (scale < math.inf)).all()):
+        raise InvalidError("scale must hold positive, finite numbers")
     return scales_of(place, "scale", scale, shape[:-1])
 
 

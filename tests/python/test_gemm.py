@@ -301,3 +301,14 @@ def test_a_call_joins_the_current_stream_and_does_not_wait():
     assert not side.query()
     side.synchronize()
     assert_right(y, x, w)
+
+
+def test_operands_that_would_be_misread_are_refused():
+    x, out = np.ones((2, 2), np.float32), np.ones((2, 2), np.float32)
+    for name in ("bias", "w_scale", "x_scale"):
+        with pytest.raises(godwit.InvalidError, match="out shares memory"):
+            godwit.gemm(x, x, out=out, **{name: out[0]})
+    with pytest.raises(godwit.InvalidError, match="must end in 1"):
+        godwit.gemm(x, x, x_scale=np.array([[1, 10]], np.float32))
+    with pytest.raises(godwit.InvalidError, match="positive, finite"):
+        godwit.quantize(x, scale=np.array(0, np.float32))
