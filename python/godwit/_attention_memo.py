@@ -87,6 +87,8 @@ def remember(key: Hashable, arguments: Mapping[str, Any], call: AttentionCall) -
     """Unless an array had to be copied or converted, or a setting could change unseen."""
     if key is None or not _is_constant(_settings_of(arguments)) or not all(map(call.place.address, call.results)):
         return
+    if call.desc.shifts:  # from a tuple, whose array does not outlive the call
+        return
     precedent, words = _Precedent(call, arguments), _words_of(call.desc)
     if all(words[word] == arguments[name].data_ptr() for name, word in precedent.inputs):
         if len(_precedents) >= _MOST_REMEMBERED:

@@ -19,6 +19,8 @@ const char *gw_mma_decode_declines(const gw_device *device, const gw_problem *pr
         return "needs fp16 or bf16";
     if (p->head_size % 8 != 0 || p->value_size % 8 != 0 || gw_max(p->head_size, p->value_size) > 256)
         return "needs head sizes that are multiples of 8, and at most 256";
+    if (gw_softcap_declines(p))
+        return gw_softcap_declines(p);
     if (!gw_attention_is_aligned(p))
         return "needs heads that start on multiples of 16 bytes";
     return gw_decode_shape_of(p).units <= INT32_MAX ? NULL : "takes fewer than 2^31 tiles of queries";

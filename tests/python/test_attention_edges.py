@@ -202,3 +202,15 @@ def test_128k_tokens_take_little_memory():
     out = godwit.attention(q, k, v, causal="top_left", window=(2048, -1))
     assert torch.cuda.max_memory_allocated() - before - out.nbytes < 64 << 20
     assert_close(out[:, -8:], q[:, -8:], k[:, -3000:], v[:, -3000:], causal="bottom_right", window=(2048, -1))
+
+
+def test_a_repeated_call_keeps_its_tuple_of_shifts(device):
+    q = torch.randn(2, 4, 1, 8, generator=torch.manual_seed(0)).to(device)
+    first = godwit.attention(q, q, q, causal="top_left", shift=(1, 3))
+    _litter = [torch.full((2,), -9, dtype=torch.int32, device=device) for _ in range(64)]
+    assert torch.equal(godwit.attention(q, q, q, causal="top_left", shift=(1, 3)), first)
+
+
+def test_a_huge_softcap_changes_nothing(device):
+    q = torch.randn(1, 32, 2, 64, generator=torch.manual_seed(0)).half().to(device)
+    torch.testing.assert_close(godwit.attention(q, q, q, softcap=1e9), godwit.attention(q, q, q), atol=2e-3, rtol=2e-3)
