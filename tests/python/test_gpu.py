@@ -2,6 +2,10 @@
 
 import copy
 import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,3 +114,12 @@ def test_trained_weights(checkpoint, sentences):
             cosines = (found * wanted).sum(1) / np.linalg.norm(found, axis=1) / np.linalg.norm(wanted, axis=1)
             print(f"{model.dtype}, {len(sentences)} sentences {how}: lowest cosine {cosines.min():.7f}")
             assert cosines.min() >= 0.9999
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("capability", ["7.5", "8.0", "8.6"])
+def test_models_on_the_portable_kernels(capability):
+    """In a process of its own, since a device's description is read once."""
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("models", "generate", "whisper")]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-k", "cuda and not real", *files]
+    subprocess.run(command, env=os.environ | {"GODWIT_GPU": capability}, check=True)
