@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _abi
-from ._errors import GodwitWarning, InvalidError
+from ._errors import GodwitWarning
 from ._inputs import positive, whole_number
-from ._library import Handle, call, io, text_of
+from ._library import Handle, call, encoded_path, io, text_of
 from ._worker import Worker
 
 SAMPLE_RATE = 16000
@@ -19,13 +19,7 @@ AudioPath = str | os.PathLike[str]
 
 
 def path_bytes(path: AudioPath) -> bytes:
-    try:
-        encoded = os.fsencode(path)
-    except (TypeError, UnicodeEncodeError):
-        raise InvalidError(f"expected the path of an audio file, not {path!r}") from None
-    if b"\0" in encoded:
-        raise InvalidError(f"{path!r} holds a NUL character")
-    return encoded
+    return encoded_path(path, "the path of an audio file")
 
 
 def audio_desc(channel: int | None, stopped: Callable[[], bool], messages: list[str]) -> _abi.AudioDesc:

@@ -8,8 +8,8 @@ import time
 import warnings
 
 from . import _abi
-from ._errors import FileError, GodwitWarning, InvalidError
-from ._library import call, io, text_of
+from ._errors import FileError, GodwitWarning
+from ._library import call, encoded_path, io, text_of
 from ._worker import Worker
 
 _PATH_MAX = 4096
@@ -60,12 +60,7 @@ def _fetch(name: bytes, tokenizer_only: bool) -> bytes:
 
 def resolve(model: "str | os.PathLike[str]", *, tokenizer_only: bool = False) -> bytes:
     """A path stands for itself; any other string is a name on the hub."""
-    try:
-        path = os.fsencode(model)
-    except (TypeError, UnicodeEncodeError):
-        raise InvalidError(f"expected a folder or a hub name, not {model!r}") from None
-    if b"\0" in path:
-        raise InvalidError(f"{model!r} holds a NUL character")
+    path = encoded_path(model, "a folder or a hub name")
     if os.path.exists(path):
         return path
     if isinstance(model, os.PathLike):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import _abi
-from ._errors import BY_STATUS, Error, FileError, UnsupportedError
+from ._errors import BY_STATUS, Error, FileError, InvalidError, UnsupportedError
 
 
 def find(name: str) -> Path:
@@ -47,6 +47,16 @@ class Library:
 
 core = Library("libgodwit.so")
 io = Library("libgodwit-io.so")
+
+
+def encoded_path(path: "str | os.PathLike[str]", expected: str) -> bytes:
+    try:
+        encoded = os.fsencode(path)
+    except (TypeError, UnicodeEncodeError):
+        raise InvalidError(f"expected {expected}, not {path!r}") from None
+    if b"\0" in encoded:
+        raise InvalidError(f"{path!r} holds a NUL character")
+    return encoded
 
 
 def text_of(message: bytes) -> str:
