@@ -49,8 +49,7 @@ static float estimate(const gw_device *device, const gw_attention_problem *p, in
     const int64_t query_tiles = gw_ceil_div(gw_mean_rows(&p->queries, p->sequences), shape.tile_queries);
     const int64_t blocks = p->sequences * query_tiles * p->kv_heads * shape.head_tiles * tactic.cluster;
     const int register_blocks = (shape.channels == 64 ? 12 : 8) / layout.warps;
-    const int64_t together =
-        gw_max(1, gw_min(register_blocks, (device->max_shared_bytes + 1024) / (layout.bytes + 1024)));
+    const int64_t together = gw_blocks_together(device, register_blocks, layout.bytes);
     const bool is_clustered = gw_decode_merges_in_cluster(device, tactic);
     const int64_t slots = together * (is_clustered ? gw_sm90_resident_clusters(device, tactic.cluster) * tactic.cluster
                                                    : device->processors);

@@ -44,3 +44,10 @@ const char *gw_activation_name(gw_activation activation); /* "gelu" */
 
 /* Adds to the string in `text`, cutting off what does not fit. */
 void gw_text_append(char *text, size_t size, const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+/* The blocks that share a multiprocessor, if its registers hold `most`. Each also has 1 KB of shared memory reserved.
+ */
+static inline int64_t gw_blocks_together(const gw_device *device, int64_t most, int shared_bytes)
+{
+    return gw_max(1, gw_min(most, (device->max_shared_bytes + 1024) / (shared_bytes + 1024)));
+}

@@ -5,6 +5,7 @@
  * whole BERT models, like the dense kernel's. */
 #include "ops/sm90_few_rows_estimates.h"
 
+#include "ops/rows.h"
 #include "ops/sm90_estimates.h"
 
 #include <math.h>
@@ -42,8 +43,7 @@ static double with_streaming(const gw_gemm_problem *gemm, gw_tactic tactic, doub
 static double share_of_gpu(const gw_device *device, const gw_gemm_problem *gemm, gw_tactic tactic, int shared_bytes,
                            int64_t registers)
 {
-    const int64_t together =
-        gw_max(1, gw_min(65536 / registers, (device->max_shared_bytes + 1024) / (shared_bytes + 1024)));
+    const int64_t together = gw_blocks_together(device, 65536 / registers, shared_bytes);
     return (double)gw_sm90_tiles(gemm, tactic) / (double)(together * gw_sm90_resident_clusters(device, tactic.cluster));
 }
 
@@ -155,13 +155,17 @@ void gw_sm90_split_choose_ratios(const gw_gemm_problem *gemm, gw_tactic *tactic)
     const bool wraps = tactic->stages < slabs_a_block(gemm, *tactic);
     const bool is_long = weight_megabytes(gemm) > 100; /* so that the next kernel's blocks fill the last wave */
     const bool prefetches = wraps && x_rows <= 32 && weight_megabytes(gemm) <= most_prefetched_megabytes;
-    tactic->overlap_ratio = gemm->x.dtype == GW_F32 ? 0 : prefetches ? 0.9F : wraps && !is_long ? 1 : 0.5F;
-    tactic->prefetch_ratio = prefetches && gemm->x.dtype != GW_F32 ? 1 : -1;
     /* Blocks with e4m3 tokens are small, and their loads are paced, so the next kernel can start sooner. */
-    if (gemm->x.dtype == GW_E4M3 && tactic->tile_m <= 16 && (prefetches || !wraps)) {
+    const bool has_e4m3_tokens = gemm->x.dtype == GW_E4M3, is_smallest = has_e4m3_tokens && tactic->tile_m <= 16;
+    tactic->prefetch_ratio = -1;
+    if (gemm->x.dtype == GW_F32) {
         tactic->overlap_ratio = 0;
-        tactic->prefetch_ratio /= prefetches ? 2 : 1;
-    } else if (gemm->x.dtype == GW_E4M3 && prefetches) {
-        tactic->overlap_ratio = 0.5F;
+    } else if (prefetches) {
+        tactic->overlap_ratio = is_smallest ? 0 : has_e4m3_tokens ? 0.5F : 0.9F;
+        tactic->prefetch_ratio = is_smallest ? 0.5F : 1;
+    } else if (wraps) {
+        tactic->overlap_ratio = is_long ? 0.5F : 1;
+    } else {
+        tactic->overlap_ratio = is_smallest ? 0 : 0.5F;
     }
 }
