@@ -25,11 +25,12 @@ static void note(outcome *out, double value)
         out->values[out->count++] = (float)value;
 }
 
-/* Searches are stopped after their start. */
+/* Searches are stopped after their start. Only a transcription asks before that; and a generation may ask only once, as
+ * its search can end before the host looks. */
 static int is_cancelled(void *user)
 {
     call *c = user;
-    return c->order.mishap == CANCELLED && (c->order.task < GREEDY || c->asked++ > 0);
+    return c->order.mishap == CANCELLED && (c->order.task != TRANSCRIBE || c->asked++ > 0);
 }
 
 static gw_input random_text(uint64_t *random, int longest, char *text)

@@ -50,9 +50,11 @@ static void take_turn(client *c, gw_session *session, int turn)
         status = open_model(c->setting->service->model, c->setting->device, GW_DTYPE_AUTO, 1, &own, &c->found.err);
         gw_model_close(own);
     }
-    if (status != due[o.mishap] || (status == GW_OK && !agree(&c->found, &wanted[number], 0)))
-        (void)snprintf(c->complaint, sizeof c->complaint, "turn %d gave status %d and %s", turn, status,
-                       status == GW_OK ? "an undue result" : c->found.err.reason);
+    if (status == GW_OK && !agree(&c->found, &wanted[number], 0))
+        (void)snprintf(c->complaint, sizeof c->complaint, "turn %d of client %d has other results", turn, c->index);
+    else if (status != due[o.mishap])
+        (void)snprintf(c->complaint, sizeof c->complaint, "turn %d of client %d gave status %d, not %d: %s", turn,
+                       c->index, status, due[o.mishap], c->found.err.reason);
 }
 
 /* New sessions keep some threads allocating and freeing while others capture graphs. */
