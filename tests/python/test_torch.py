@@ -205,8 +205,13 @@ def turned(x, angles, interleaved):
     ids=str,
 )
 def test_a_cache_is_appended_to_in_place(device, cache, new, pairs, options):
+    check_an_append(device, cache, new, pairs, options, lengths=[29, 15])
+    check_an_append(device, cache, new, pairs, options, lengths=[11, 28])  # which follows the first one's route
+
+
+def check_an_append(device, cache, new, pairs, options, lengths):
     entries = [3, 0] if "picked" in cache else [0, 1]
-    skipped, lengths = [4, 9] if "padded" in cache else [0, 0], [29, 15]
+    skipped = [4, 9] if "padded" in cache else [0, 0]
     caches = torch.full((2, 4 if "picked" in cache or cache == "longer" else 2, 32, 2, 16), torch.nan, device=device)
     for entry, start, end in zip(entries, skipped, lengths, strict=True):
         caches[:, entry, start:end].normal_()

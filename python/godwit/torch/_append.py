@@ -13,7 +13,7 @@ from .._arrays import DTYPE_CODES, Operand, place_of
 from .._attention_desc import Allocation, heads_operand
 from .._errors import InvalidError
 from .._library import call, core
-from ._routes import ON_ADDRESSES, remember
+from ._routes import ON_ADDRESSES, recall, remember
 from ._shortcuts import allocator, is_traced
 
 # The descriptor's fields for a call's tensors, in their order.
@@ -29,7 +29,7 @@ def _view(operand: Operand) -> _abi.View:
     return _abi.View(operand.address, (1,) * missing + tuple(operand.shape), (0,) * missing + operand.strides)
 
 
-class _Append:
+class Append:
     """The descriptor of calls whose tensors differ only in their addresses."""
 
     def __init__(self, tensors: dict[str, Tensor], interleaved: bool, queries_advance: bool) -> None:
@@ -54,6 +54,7 @@ class _Append:
         self._launch = ctypes.cast(core.gw_cache_append, ON_ADDRESSES)
 
     def run(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Other tensors may follow its own."""
         words, results = self._words[:], []
         for word, tensor in zip(self._inputs, tensors):  # noqa: B905 (the keyword would triple its cost)
             words[word] = tensor.data_ptr()
@@ -81,26 +82,25 @@ def _as_the_kernel_reads(name: str, tensor: Tensor, caches_type: torch.dtype) ->
     return tensor if name.endswith("_cache") or tensor.stride(-1) == 1 else tensor.contiguous()
 
 
-_appends: dict[Hashable, _Append] = {}
+_appends: dict[Hashable, Append] = {}
 
 
 def _append(*arguments: Any) -> list[Tensor]:
     *given, interleaved, queries_advance = arguments
-    tensors, traits = [], [interleaved, queries_advance]
-    for x in given:
-        if x is None:
-            traits.append(None)
-        else:
-            tensors.append(x)
-            traits += x.stride(), x.shape, x.dtype, x.device
-    if known := _appends.get(key := tuple(traits)):
+    known, tensors, key = recall(_appends, given, (interleaved, queries_advance))
+    if known:
         return known.run(tensors)
     named = zip(_FIELDS, given, strict=True)
     read = {name: _as_the_kernel_reads(name, x, given[0].dtype) for name, x in named if x is not None}
-    posed = _Append(read, interleaved, queries_advance)
+    posed = Append(read, interleaved, queries_advance)
     if all(converted is x for converted, x in zip(read.values(), tensors, strict=True)):
         remember(_appends, key, posed)
     return posed.run(list(read.values()))
+
+
+def known_append(*arguments: Any) -> Append | None:
+    """That of an earlier call like this."""
+    return recall(_appends, arguments[:-2], arguments[-2:])[0]
 
 
 def _append_for_op(*arguments: Any) -> tuple[Tensor, Tensor]:

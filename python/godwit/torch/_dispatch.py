@@ -17,7 +17,7 @@ from .._attention_desc import ARRAYS, SETTINGS, AttentionCall, padded_lse_length
 from .._errors import UnsupportedError
 from ._autograd import attend_differentiably
 from ._ops import attend_by_op
-from ._routes import Route, TrainingCall, remember
+from ._routes import Route, TrainingCall, recall, remember
 from ._seeds import fresh_seed
 from ._shortcuts import is_traced, may_autocast
 
@@ -51,25 +51,15 @@ class Form:
             seed = fresh_seed(arrays[0].device)
         if seed is not None and type(seed) is not int and isinstance(seed, Tensor):
             arrays, seed = (*arrays, seed), None
-        tensors, traits = [], [settings, is_grad_enabled(), may_autocast() and _autocast(arrays[0])]
-        previous = None
-        try:
-            for x in arrays:
-                if x is None:
-                    traits.append(None)
-                    continue
-                tensors.append(x)
-                if x is previous:  # as the two sides' offsets often are
-                    traits.append(True)
-                else:
-                    traits += x.stride(), x.shape, x.dtype, x.device, x.requires_grad, type(x)
-                    previous = x
-            route = self._routes.get(key := tuple(traits))
-        except (AttributeError, TypeError, RuntimeError):
-            return self._attend_anew(arrays, settings, seed, key=None, traced=False)
+        modes = is_grad_enabled(), may_autocast() and _autocast(arrays[0])
+        route, tensors, key = recall(self._routes, arrays, (settings, modes))
         if route is None:
             return self._attend_anew(arrays, settings, seed, key, traced=False)
         return _follow(route, tensors, seed)
+
+    def known_route(self, arrays: tuple[Any, ...], settings: tuple[Any, ...]) -> Route | None:
+        """That of an earlier call like this, outside autocast."""
+        return recall(self._routes, arrays, (settings, (is_grad_enabled(), False)))[0]
 
     def _attend_anew(
         self, arrays: tuple[Any, ...], settings: tuple[Any, ...], seed: Any, key: Hashable, traced: bool
@@ -97,7 +87,7 @@ class Form:
 
         names = [name for name in self._arrays if name in given]
         route = Route(TrainingCall if learned else AttentionCall, names, arguments, learned)
-        if key is not None and route.is_reusable:
+        if route.is_reusable:
             remember(self._routes, key, route)
         return _follow(route, [given[name] for name in names], seed)
 

@@ -1,16 +1,20 @@
 """FlashAttention-2's call for decoding: it appends to a cache, and attends over it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._errors import InvalidError
-from ._append import append
+from ._append import Append, append, known_append
 from ._flash import CORNER, flash_form, flash_lse, window_of
+from ._routes import Route, recall, remember
+from ._shortcuts import is_traced, may_autocast
 
 _CACHED = flash_form("kv_lens", "page_table")
+# Both halves of a call that appends, so that the next one like it looks at each tensor once.
+_steps: dict[Hashable, tuple[Append, Route]] = {}
 
 
 def _checked_new_tokens(
@@ -69,13 +73,25 @@ def flash_attn_with_kvcache(
     Caches are [B, capacity, H, D], or [pages, page size, H, D] with a `block_table`. The library divides the keys as it
     sees fit, whatever `num_splits` says. The result has no gradient.
     """
+    window = window_of(window_size)
+    settings = (0.0, softmax_scale, CORNER if causal else None, window, softcap, False, return_softmax_lse)
+    key = None
+    if k is not None and cache_batch_idx is cache_leftpad is None and not (is_traced() or may_autocast()):
+        given = (k_cache, v_cache, k, v, cache_seqlens, block_table, q, rotary_cos, rotary_sin, alibi_slopes)
+        step, tensors, key = recall(_steps, given, (settings, rotary_interleaved))
+        if step:
+            new = step[0].run(tensors)
+            arrays = (q if rotary_cos is None else new[1], k_cache, v_cache, alibi_slopes, new[0], block_table)
+            results = step[1].run([x for x in arrays if x is not None], None)
+            return (results[0], flash_lse(results[1])) if return_softmax_lse else results[0]
+
     if q.requires_grad or k_cache.requires_grad or v_cache.requires_grad:
         q, k_cache, v_cache = q.detach(), k_cache.detach(), v_cache.detach()
     if block_table is not None and (cache_batch_idx is not None or cache_leftpad is not None):
         raise InvalidError("a paged cache takes neither cache_batch_idx nor cache_leftpad")
     if rotary_cos is not None or rotary_sin is not None:
         _check_rotary(q, k, rotary_cos, rotary_sin)
-    table, window = block_table if cache_batch_idx is None else cache_batch_idx[:, None], window_of(window_size)
+    table = block_table if cache_batch_idx is None else cache_batch_idx[:, None]
     lengths = cache_seqlens
     if lengths is not None and not isinstance(lengths, Tensor):
         capacity = k_cache.shape[1] * (1 if block_table is None else block_table.shape[1])
@@ -88,14 +104,17 @@ def flash_attn_with_kvcache(
         rotary = (None, None, None) if rotary_cos is None else (q, rotary_cos, rotary_sin)
         # Without a mask that orders them, all queries stand at the first new position.
         ordered = bool(causal) or max(window) >= 0
-        results = append(k_cache, v_cache, k, v, lengths, table, *rotary, bool(rotary_interleaved), ordered)
+        appended = (k_cache, v_cache, k, v, lengths, table, *rotary, bool(rotary_interleaved), ordered)
+        results = append(*appended)
         lengths, q = results[0], q if rotary_cos is None else results[1]
 
     if cache_leftpad is not None:
         lengths = (k_cache.shape[1] if lengths is None else lengths) - cache_leftpad
         (k_cache, v_cache), table = _past_left_padding([k_cache, v_cache], cache_batch_idx, cache_leftpad)
     elif table is None and k_cache.shape[0] > q.shape[0]:
-        k_cache, v_cache = k_cache[: len(q)], v_cache[: len(q)]
-    settings = (0.0, softmax_scale, CORNER if causal else None, window, softcap, False, return_softmax_lse)
-    results = _CACHED.attend((q, k_cache, v_cache, alibi_slopes, lengths, table), settings)
+        k_cache, v_cache, key = k_cache[: len(q)], v_cache[: len(q)], None
+    arrays = (q, k_cache, v_cache, alibi_slopes, lengths, table)
+    results = _CACHED.attend(arrays, settings)
+    if key and (first := known_append(*appended)) and (second := _CACHED.known_route(arrays, settings)):
+        remember(_steps, key, (first, second))
     return (results[0], flash_lse(results[1])) if return_softmax_lse else results

@@ -4,7 +4,7 @@ addresses and seeds share a route, which keeps the first one's descriptor."""
 import ctypes
 import functools
 from array import array
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, TypeVar
 
@@ -31,7 +31,30 @@ def _is_constant(value: object) -> bool:
     return all(map(_is_constant, value)) if isinstance(value, tuple) else isinstance(value, int | float | str | None)
 
 
+def recall(
+    table: dict[Hashable, Value], arrays: Iterable[Any], settings: Any
+) -> tuple[Value | None, list[torch.Tensor], Hashable]:
+    """What the table has for calls like this one; the arrays that are not None; and the key, if the call has one."""
+    tensors, traits, previous = [], [settings], None
+    try:
+        for x in arrays:
+            if x is None:
+                traits.append(None)
+                continue
+            tensors.append(x)
+            if x is previous:  # as the two sides' offsets often are
+                traits.append(True)
+            else:
+                traits += x.stride(), x.shape, x.dtype, x.device, x.requires_grad, type(x)
+                previous = x
+        return table.get(key := tuple(traits)), tensors, key
+    except (AttributeError, TypeError, RuntimeError):
+        return None, tensors, None
+
+
 def remember(table: dict[Hashable, Value], key: Hashable, value: Value) -> None:
+    if key is None:
+        return
     if len(table) >= _MOST_REMEMBERED:
         table.clear()
     table[key] = value
