@@ -41,8 +41,9 @@ static float estimate(const gw_device *device, const gw_attention_problem *p, gw
 
     /* A group's step is a chain of latencies, which the other groups lengthen, until the tensor cores are full. */
     const double size = variant.keys / 128.0, width = (variant.head_size + variant.value_size) / 128.0;
-    const double alone = 0.15 + size * (0.42 + 0.26 * width + (variant.adjusts ? 0.7 : 0));
-    const double shared = alone + (groups - 1) * size * (variant.adjusts ? 0.4 : 0.22);
+    const bool adjusts = variant.work != GW_PLAIN_SCORES;
+    const double alone = 0.15 + size * (0.42 + 0.26 * width + (adjusts ? 0.7 : 0));
+    const double shared = alone + (groups - 1) * size * (adjusts ? 0.4 : 0.22);
     const double step = fmax(shared, groups * size * width * 0.34);
     const double loads = resident * size * width * (p->head_size % 16 == 0 ? 0.55 : 1.1) * fmin(1, load);
     const double tile = 0.4 + groups * (0.1 + 0.15 / resident) + ceil(keys / variant.keys) * fmax(step, loads);

@@ -13,41 +13,42 @@ enum {
     GW_SM90_ATTENTION_LEAST_PIECE = 8 /* the keys in one turn of the swizzle, which a page cannot divide */
 };
 
-/* X(channels of q and k, channels of v, warpgroups of 64 queries, keys a step, blocks a multiprocessor, whether scores
- * may be adjusted). Each list is a translation unit. Narrower heads are padded with zeros as they
- * are loaded. */
+/* Dropout includes the adjustments. Its code slows a kernel that never runs it, and is too much for the registers of
+ * three warpgroups. */
+typedef enum gw_score_work { GW_PLAIN_SCORES, GW_ADJUSTED_SCORES, GW_DROPPED_SCORES } gw_score_work;
+
+/* X(channels of q and k, channels of v, warpgroups of 64 queries, keys a step, blocks a multiprocessor, gw_score_work).
+ * Each list is a translation unit. Narrower heads are padded with zeros as they are loaded. */
 /* clang-format off */
 #define GW_SM90_ATTENTION_NARROW(X) \
-    X(32, 32, 2, 128, 1, false) \
-    X(48, 48, 3, 128, 1, false) \
-    X(64, 64, 1, 32, 2, false) \
-    X(64, 64, 1, 64, 3, false) \
-    X(64, 64, 1, 128, 2, false) \
-    X(64, 64, 2, 128, 1, false) \
-    X(64, 64, 3, 128, 1, false)
+    X(32, 32, 2, 128, 1, GW_PLAIN_SCORES) \
+    X(48, 48, 3, 128, 1, GW_PLAIN_SCORES) \
+    X(64, 64, 1, 32, 2, GW_PLAIN_SCORES) \
+    X(64, 64, 1, 64, 3, GW_PLAIN_SCORES) \
+    X(64, 64, 1, 128, 2, GW_PLAIN_SCORES) \
+    X(64, 64, 2, 128, 1, GW_PLAIN_SCORES) \
+    X(64, 64, 3, 128, 1, GW_PLAIN_SCORES)
 #define GW_SM90_ATTENTION_MEDIUM(X) \
-    X(80, 80, 2, 128, 1, false) \
-    X(96, 96, 2, 128, 1, false) \
-    X(128, 128, 1, 128, 1, false) \
-    X(128, 128, 2, 128, 1, false)
+    X(80, 80, 2, 128, 1, GW_PLAIN_SCORES) \
+    X(96, 96, 2, 128, 1, GW_PLAIN_SCORES) \
+    X(128, 128, 1, 128, 1, GW_PLAIN_SCORES) \
+    X(128, 128, 2, 128, 1, GW_PLAIN_SCORES)
 #define GW_SM90_ATTENTION_WIDE(X) \
-    X(192, 128, 2, 128, 1, false) \
-    X(192, 192, 1, 64, 1, false) \
-    X(192, 192, 2, 96, 1, false) \
-    X(256, 256, 2, 64, 1, false)
+    X(192, 128, 2, 128, 1, GW_PLAIN_SCORES) \
+    X(192, 192, 1, 64, 1, GW_PLAIN_SCORES) \
+    X(192, 192, 2, 96, 1, GW_PLAIN_SCORES) \
+    X(256, 256, 2, 64, 1, GW_PLAIN_SCORES)
 #define GW_SM90_ATTENTION_ADJUSTED(X) \
-    X(64, 64, 1, 64, 2, true) \
-    X(64, 64, 3, 128, 1, true) \
-    X(128, 128, 2, 128, 1, true) \
-    X(256, 256, 2, 64, 1, true)
+    X(64, 64, 1, 64, 2, GW_DROPPED_SCORES) \
+    X(64, 64, 3, 128, 1, GW_ADJUSTED_SCORES) \
+    X(128, 128, 2, 128, 1, GW_ADJUSTED_SCORES) \
+    X(128, 128, 2, 128, 1, GW_DROPPED_SCORES) \
+    X(256, 256, 2, 64, 1, GW_DROPPED_SCORES)
 /* clang-format on */
-
-/* Three warpgroups have no registers for dropout. */
-#define GW_SM90_ATTENTION_DROPS(groups, adjusts) ((adjusts) && (groups) < 3)
 
 typedef struct gw_sm90_attention_variant {
     int32_t head_size, value_size, groups, keys, resident;
-    bool adjusts;
+    gw_score_work work;
 } gw_sm90_attention_variant;
 
 #define GW_VARIANT(...) {__VA_ARGS__},
@@ -59,8 +60,8 @@ static const gw_sm90_attention_variant gw_sm90_attention_variants[] = {
 static inline bool gw_sm90_attention_holds(const gw_sm90_attention_variant *variant, const gw_attention_problem *p)
 {
     return variant->head_size >= p->head_size && variant->value_size >= p->value_size &&
-           variant->adjusts == (gw_adjusts_scores(p) || gw_drops(p)) &&
-           (!gw_drops(p) || GW_SM90_ATTENTION_DROPS(variant->groups, variant->adjusts));
+           (gw_drops(p) ? variant->work == GW_DROPPED_SCORES
+                        : gw_adjusts_scores(p) == (variant->work != GW_PLAIN_SCORES));
 }
 
 /* The narrowest variant for the problem with this tactic's tile, or one with no groups. */
@@ -72,7 +73,7 @@ static inline gw_sm90_attention_variant gw_sm90_attention_variant_for(const gw_a
             variant->groups * GW_SM90_ATTENTION_GROUP_QUERIES == tactic.tile_m)
             return *variant;
     }
-    const gw_sm90_attention_variant none = {0, 0, 0, 0, 0, false};
+    const gw_sm90_attention_variant none = {0, 0, 0, 0, 0, GW_PLAIN_SCORES};
     return none;
 }
 

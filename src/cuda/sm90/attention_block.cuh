@@ -65,12 +65,12 @@ constexpr int attention_threads(int groups, int resident)
 }
 
 template <typename Element, int HEAD_SIZE, int VALUE_SIZE, int GROUP_COUNT, int KEY_COUNT, int RESIDENT_BLOCKS,
-          bool ADJUSTS_SCORES>
+          gw_score_work WORK>
 struct attention_shape {
     using T = Element;
     static constexpr int HEAD = HEAD_SIZE, VALUE = VALUE_SIZE, GROUPS = GROUP_COUNT, KEYS = KEY_COUNT;
     static constexpr int RESIDENT = RESIDENT_BLOCKS;
-    static constexpr bool ADJUSTS = ADJUSTS_SCORES, DROPS = GW_SM90_ATTENTION_DROPS(GROUPS, ADJUSTS);
+    static constexpr bool ADJUSTS = WORK != GW_PLAIN_SCORES, DROPS = WORK == GW_DROPPED_SCORES;
     static constexpr int SUPPLIERS = supplying_warps(RESIDENT);
     static constexpr int QUERIES = GROUPS * GROUP_QUERIES;
     static constexpr int HEAD_SLABS = (HEAD + SLAB - 1) / SLAB, VALUE_SLABS = (VALUE + SLAB - 1) / SLAB;

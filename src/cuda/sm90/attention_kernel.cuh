@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(attention_threads(Shape::GROUPS, Shape::RESIDE
     dtype == GW_F16 ? attention<attention_shape<f16, __VA_ARGS__>> : attention<attention_shape<bf16, __VA_ARGS__>>
 
 /* The body of an attention_finder, as the argument of its list. */
-#define GW_FIND_ATTENTION(HEAD, VALUE, GROUPS, KEYS, RESIDENT, ADJUSTS)                                                \
+#define GW_FIND_ATTENTION(HEAD, VALUE, GROUPS, KEYS, RESIDENT, WORK)                                                   \
     if (variant.head_size == (HEAD) && variant.value_size == (VALUE) && variant.groups == (GROUPS) &&                  \
-        variant.keys == (KEYS) && variant.resident == (RESIDENT) && variant.adjusts == (ADJUSTS))                      \
-        return GW_KERNEL_OF(HEAD, VALUE, GROUPS, KEYS, RESIDENT, ADJUSTS);
+        variant.keys == (KEYS) && variant.resident == (RESIDENT) && variant.work == (WORK))                            \
+        return GW_KERNEL_OF(HEAD, VALUE, GROUPS, KEYS, RESIDENT, WORK);
