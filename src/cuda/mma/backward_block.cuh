@@ -21,13 +21,18 @@ template <typename Element, backward_pass PASS, int CHANNELS_, int OWNED_, int W
           bool IS_GENERAL_>
 struct backward_shape {
     using T = Element;
-    static constexpr int CHANNELS = CHANNELS_, OWNED = OWNED_, WARPS = WARPS_, STEP = STEP_;
     static constexpr bool OWNS_KEYS = PASS == backward_pass::KEYS, FINDS_TOTALS = PASS == backward_pass::TOTALS;
+    static constexpr int CHANNELS = CHANNELS_, OWNED = OWNED_, WARPS = WARPS_;
+    /* Totals leave room for longer steps, which split the owned rows less often. 99 KB, the least from 8.0 on, hold
+     * them. */
+    static constexpr int STEP = FINDS_TOTALS && CHANNELS <= 128 ? 2 * STEP_ : STEP_;
     static constexpr bool IS_GENERAL = IS_GENERAL_;
     static constexpr int THREADS = WARPS * WARP, WARP_ROWS = OWNED / WARPS, TILES = WARP_ROWS / 16;
     static constexpr int PARTS = OWNS_KEYS && CHANNELS > 128 ? 2 : 1, SUM_CHANNELS = CHANNELS / PARTS;
     static constexpr int ELEMENT_BYTES = sizeof(T), STRIDE = GW_MMA_ATTENTION_ROW_BYTES(CHANNELS, ELEMENT_BYTES);
-    static constexpr int SHARED_BYTES = GW_MMA_BACKWARD_SHARED_BYTES(CHANNELS, ELEMENT_BYTES, OWNED, STEP);
+    static constexpr int SHARED_BYTES =
+        OWNS_KEYS ? GW_MMA_BACKWARD_SHARED_BYTES(CHANNELS, ELEMENT_BYTES, OWNED, STEP) : 2 * (OWNED + STEP) * STRIDE;
+    static_assert(!FINDS_TOTALS || SHARED_BYTES <= 99 * 1024);
     static constexpr bool IS_BUILT = !IS_TURING || SHARED_BYTES <= 64 * 1024;
     static constexpr int RESIDENT = IS_TURING && RESIDENT_ > 2 ? 2 : RESIDENT_;
 };
