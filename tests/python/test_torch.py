@@ -10,7 +10,7 @@ import torch
 
 import godwit.torch as gt
 from attention_reference import assert_close, integers, random, unfused
-from godwit import InvalidError
+from godwit import InvalidError, UnsupportedError
 from gradient_reference import gradient_check, gradients_by, operands
 
 
@@ -246,6 +246,21 @@ def test_one_length_for_a_whole_cache(device):
     assert not out.requires_grad
     assert torch.equal(k[:, 20:21], q)
     assert_close(out, q, k[:, :21], v[:, :21])
+
+
+def test_a_call_without_gradients_does_not_excuse_a_later_one():
+    q, cache, slopes = torch.ones(2, 1, 1, 8), torch.zeros(2, 8, 1, 8), torch.ones(1, requires_grad=True)
+    options = {"cache_seqlens": integers("cpu", 2, 3), "alibi_slopes": slopes}
+    with torch.no_grad():
+        gt.flash_attn_with_kvcache(q, cache, cache, q, q, **options)
+    with pytest.raises(UnsupportedError, match="alibi_slopes"):
+        gt.flash_attn_with_kvcache(q, cache, cache, q, q, **options)
+
+
+def test_a_tensor_without_values_is_refused_beside_real_ones():
+    q = torch.ones(2, 1, 1, 8)
+    with pytest.raises(InvalidError, match="k is a tensor on meta, but q is on cpu"):
+        gt.flash_attn_func(q, q.to("meta"), q)
 
 
 @pytest.mark.parametrize(

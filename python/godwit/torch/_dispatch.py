@@ -14,7 +14,7 @@ from torch.compiler import is_compiling
 from .._attention import attention
 from .._attention_backward import refuse_untrainable
 from .._attention_desc import ARRAYS, SETTINGS, AttentionCall, padded_lse_length
-from .._errors import UnsupportedError
+from .._errors import InvalidError, UnsupportedError
 from ._autograd import attend_differentiably
 from ._ops import attend_by_op
 from ._routes import Route, TrainingCall, recall, remember
@@ -71,6 +71,7 @@ class Form:
             return self.attend((q, k, v, *arrays[3 : len(self._arrays) - 1]), settings, arguments["seed"])
 
         given = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
+        _refuse_absent_values(given)
         learned = [name for name, tensor in given.items() if tensor.requires_grad] if is_grad_enabled() else []
         if learned:
             refuse_untrainable(arguments, learned)
@@ -131,6 +132,13 @@ def _refuse_tangents(tensors: dict[str, Tensor]) -> None:
     for name, tensor in tensors.items():
         if unpack_dual(tensor).tangent is not None:
             raise UnsupportedError(f"{name} has a tangent, but attention has no forward-mode derivative")
+
+
+def _refuse_absent_values(tensors: dict[str, Tensor]) -> None:
+    """PyTorch would run the op's fake, and give a real q a result that nothing has written."""
+    for name, tensor in tensors.items():
+        if tensor.is_meta and not tensors["q"].is_meta:
+            raise InvalidError(f"{name} is a tensor on meta, but q is on {tensors['q'].device}")
 
 
 def _has_own_dispatch(tensor: Tensor) -> bool:

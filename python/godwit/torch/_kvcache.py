@@ -76,9 +76,11 @@ def flash_attn_with_kvcache(
     window = window_of(window_size)
     settings = (0.0, softmax_scale, CORNER if causal else None, window, softcap, False, return_softmax_lse)
     key = None
-    if k is not None and cache_batch_idx is cache_leftpad is None and not (is_traced() or may_autocast()):
+    is_usual = k is not None and type(cache_seqlens) is Tensor and cache_batch_idx is cache_leftpad is None
+    if is_usual and not (is_traced() or may_autocast()):
+        # In the append's order, with what it may not take at the end.
         given = (k_cache, v_cache, k, v, cache_seqlens, block_table, q, rotary_cos, rotary_sin, alibi_slopes)
-        step, tensors, key = recall(_steps, given, (settings, rotary_interleaved))
+        step, tensors, key = recall(_steps, given, (settings, rotary_interleaved, torch.is_grad_enabled()))
         if step:
             new = step[0].run(tensors)
             arrays = (q if rotary_cos is None else new[1], k_cache, v_cache, alibi_slopes, new[0], block_table)
