@@ -1,6 +1,6 @@
 #include "cuda/sm90/dense_kernel.cuh"
 
-dense_kernel dense_kernel_for_bf16(const gw_tactic &tactic, bool take_turns)
+dense_kernel dense_kernel_for_bf16(const gw_tactic &tactic, bool take_turns, bool general)
 {
-    return find_dense_kernel<bf16>(tactic, take_turns);
+    return find_dense_kernel<bf16>(tactic, take_turns, general);
 }

@@ -19,6 +19,7 @@ struct dense_arguments {
     uint64_t w_policy;
     bool general; /* the epilogue is the one that takes anything, and the rows of W keep their order */
     bool residual_in_ring;
+    bool one_round;      /* no block has a second tile */
     bool scales_columns; /* w has a scale a row */
     gw_scales w_scale;   /* or this one for all */
     float alpha;
@@ -29,7 +30,7 @@ struct dense_arguments {
 using dense_kernel = void (*)(dense_arguments);
 
 /* Each has a translation unit. NULL for a tile that is not built. */
-using dense_kernel_finder = dense_kernel(const gw_tactic &tactic, bool take_turns);
+using dense_kernel_finder = dense_kernel(const gw_tactic &tactic, bool take_turns, bool general);
 dense_kernel_finder dense_kernel_for_f16, dense_kernel_for_bf16, dense_kernel_for_e4m3, dense_kernel_for_fast_e4m3;
 
 enum dense_mode {
@@ -55,13 +56,16 @@ __device__ __forceinline__ void store_moments(const gw_gemm_problem &gemm, const
              __float_as_uint(lanes_sum_each<4>(moments)));
 }
 
-template <typename T, int TILE_M_, int TILE_N_, dense_mode MODE>
+/* The general epilogue has kernels of its own: unused among the others, it costs BERT 3% in instruction misses. */
+template <typename T, int TILE_M_, int TILE_N_, dense_mode MODE, bool IS_GENERAL_ = false>
 struct dense_block {
     using Operand = T;
     static constexpr int TILE_M = TILE_M_;
     static constexpr int TILE_N = TILE_N_;
     static constexpr bool TAKE_TURNS = MODE == IN_TURNS;
     static constexpr bool PROMOTES = MODE == PROMOTING;
+    static constexpr bool IS_GENERAL = IS_GENERAL_;
+    static constexpr bool REHEARSES = !IS_GENERAL && GW_SM90_DENSE_IS_LIGHT(TILE_M, TILE_N);
     static constexpr int THREADS = (1 + TILE_M / 64) * GROUP;
     static constexpr int TILE_WARPS = TAKE_TURNS ? 4 : TILE_M / 16; /* that multiply one tile */
     static constexpr int PREPARING_WARPS = 2;
@@ -100,9 +104,13 @@ struct dense_block {
     __device__ __forceinline__ explicit dense_block(const dense_arguments &arguments)
         : a(arguments), shared(shared_base())
     {
-        bool divides = CAN_DIVIDE_K && a.dividing > 1;
-        first_slab = divides ? a.by_dividing.into(rank() * a.slabs) : 0;
-        slabs = divides ? a.by_dividing.into((rank() + 1) * a.slabs) - first_slab : a.slabs;
+        first_slab = divides() ? a.by_dividing.into(rank() * a.slabs) : 0;
+        slabs = divides() ? a.by_dividing.into((rank() + 1) * a.slabs) - first_slab : a.slabs;
+    }
+
+    __device__ __forceinline__ bool divides() const
+    {
+        return CAN_DIVIDE_K && a.dividing > 1;
     }
 
     static __device__ __forceinline__ int rank()
@@ -142,7 +150,7 @@ struct dense_block {
 
     __device__ __forceinline__ int residual_stages() const
     {
-        return !TAKE_TURNS && a.residual_in_ring ? RESIDUAL_STAGES : 0;
+        return !TAKE_TURNS && !IS_GENERAL && a.residual_in_ring ? RESIDUAL_STAGES : 0;
     }
 
     /* By one lane of each warp. */
@@ -179,11 +187,10 @@ struct dense_block {
     /* Where a slab of W lies in its map. */
     __device__ __forceinline__ void find_weights(int (&at)[5], tile_origin origin, int slab) const
     {
-        const bool in_order = !TAKE_TURNS && a.general;
         at[0] = (first_slab + slab) * SLAB;
-        at[1] = in_order ? origin.column : 0;
+        at[1] = IS_GENERAL ? origin.column : 0;
         at[2] = at[3] = 0;
-        at[4] = in_order ? 0 : origin.column / CHUNK;
+        at[4] = IS_GENERAL ? 0 : origin.column / CHUNK;
     }
 
     /* Calls visit(origin, number) for this block's tiles. The first runs even if it is dead, so that its loads need not

@@ -35,23 +35,24 @@ __global__ void __launch_bounds__(Block::THREADS, GW_SM90_DENSE_IS_LIGHT(Block::
 }
 
 template <typename T, int TILE_M, int TILE_N, dense_mode MODE>
-dense_kernel dense_kernel_of_tile(bool take_turns)
+dense_kernel dense_kernel_of_tile(bool take_turns, bool general)
 {
     if constexpr (MODE == TOGETHER && GW_SM90_DENSE_CAN_TAKE_TURNS(TILE_M, TILE_N))
         if (take_turns)
             return gemm_dense<dense_block<T, TILE_M, TILE_N, IN_TURNS>>;
     if constexpr (MODE == TOGETHER || GW_SM90_DENSE_CAN_PROMOTE(TILE_M, TILE_N))
-        return gemm_dense<dense_block<T, TILE_M, TILE_N, MODE>>;
+        return general ? gemm_dense<dense_block<T, TILE_M, TILE_N, MODE, true>>
+                       : gemm_dense<dense_block<T, TILE_M, TILE_N, MODE>>;
     else
         return nullptr;
 }
 
 template <typename T, dense_mode MODE = TOGETHER>
-dense_kernel find_dense_kernel(const gw_tactic &tactic, bool take_turns)
+dense_kernel find_dense_kernel(const gw_tactic &tactic, bool take_turns, bool general)
 {
 #define GW_TILE(m, n)                                                                                                  \
     if (tactic.tile_m == (m) && tactic.tile_n == (n))                                                                  \
-        return dense_kernel_of_tile<T, m, n, MODE>(take_turns);
+        return dense_kernel_of_tile<T, m, n, MODE>(take_turns, general);
     GW_SM90_DENSE_TILES(GW_TILE)
 #undef GW_TILE
     return nullptr;

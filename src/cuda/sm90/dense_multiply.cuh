@@ -23,6 +23,7 @@ struct dense_thread {
     tile_origin origin;
     float sums[HALVES][SUMS];
     uint4 *first_result; /* this thread's, in the tile */
+    bool rehearsing;     /* on rows past the end, and without any barrier */
 
     __device__ __forceinline__ void release(int stage) const
     {
@@ -162,6 +163,20 @@ struct dense_thread {
         return true;
     }
 
+    /* Returns whether this block finishes the warp's rows. */
+    __device__ __forceinline__ bool sum_tile(int visit, int group, int place)
+    {
+        wait_for_previous_kernel();
+        if (Block::TAKE_TURNS)
+            barrier_wait(block.barrier(Block::TURN + group), (visit / 2 + group + 1) % 2);
+        multiply_slabs(visit);
+        if (!block.divides() || gather_sums(warp - place * a.dividing, place))
+            return true;
+        if (a.residual_in_ring)
+            barrier_wait(block.full(at.stage), at.parity); /* no block may end with a load in flight */
+        return false;
+    }
+
     __device__ __forceinline__ void scale_columns(uint32_t constants)
     {
 #pragma unroll
@@ -225,9 +240,9 @@ struct dense_thread {
                     activate_by_tail(a.curve, y);
                 if constexpr (ENDING == RESIDUAL) {
                     int offset = chunk % Block::CHUNKS_A_STAGE * Block::RESIDUAL_CHUNK_BYTES + 8 * r * 2 * CHUNK;
+                    const uint32_t from = residual[chunk / Block::CHUNKS_A_STAGE] + swizzled + offset;
                     float2 part =
-                        add_residual(y, read_shared(residual[chunk / Block::CHUNKS_A_STAGE] + swizzled + offset),
-                                     statistics + 4 * r, gains);
+                        add_residual(y, read_shared(rehearsing ? constants : from), statistics + 4 * r, gains);
                     moments[2 * r] += chunk < chunks_inside ? part.x : 0;
                     moments[2 * r + 1] += chunk < chunks_inside ? part.y : 0;
                 }
@@ -269,12 +284,15 @@ struct dense_thread {
         ring_position held = at;
 #pragma unroll
         for (uint32_t &address : residual) {
-            barrier_wait(block.full(held.stage), held.parity);
+            if (!rehearsing)
+                barrier_wait(block.full(held.stage), held.parity);
             address = block.stage_address(held.stage);
             advance(held, a.stages);
         }
         finish_rows<RESIDUAL>(constants, residual);
         __syncwarp();
+        if (rehearsing)
+            return;
 #pragma unroll
         for (int i = 0; i < Block::RESIDUAL_STAGES; i++, advance(at, a.stages))
             release(at.stage);
@@ -282,22 +300,26 @@ struct dense_thread {
 
     __device__ __forceinline__ void finish(int visit)
     {
-        const uint32_t constants = block.constants(visit);
+        /* A rehearsal reads the constants of a second tile, which nothing writes. */
+        const uint32_t constants = block.constants(rehearsing ? 1 : visit);
         if constexpr (Block::TAKE_TURNS)
             find_results();
-        barrier_wait(block.barrier(Block::PREPARED + visit % 2), visit / 2 % 2);
-        /* A jump over code misses the instruction cache, which a small layer feels. So the general epilogue is last. */
-        if (a.scales_columns && !a.general)
-            scale_columns(constants);
-        if (block.residual_stages() > 0)
-            finish_with_residual(constants);
-        else if (!a.general && a.curve.form == activation_curve::TAIL)
-            finish_rows<ACTIVATION>(constants);
-        else if (Block::TAKE_TURNS || !a.general)
-            finish_rows<NOTHING>(constants);
-        else
+        if (!rehearsing)
+            barrier_wait(block.barrier(Block::PREPARED + visit % 2), visit / 2 % 2);
+        if constexpr (Block::IS_GENERAL) {
             finish_generally<Block>(a, sums[0], origin, 16 * warp + lane_index() / 4, constants);
-        barrier_arrive(block.barrier(Block::FINISHED + visit % 2));
+        } else {
+            if (a.scales_columns)
+                scale_columns(constants);
+            if (block.residual_stages() > 0)
+                finish_with_residual(constants);
+            else if (a.curve.form == activation_curve::TAIL)
+                finish_rows<ACTIVATION>(constants);
+            else
+                finish_rows<NOTHING>(constants);
+        }
+        if (!rehearsing)
+            barrier_arrive(block.barrier(Block::FINISHED + visit % 2));
     }
 };
 
@@ -308,8 +330,7 @@ __device__ __forceinline__ void multiply_tiles(const Block &block, int warp)
     constexpr bool TAKE_TURNS = Block::TAKE_TURNS;
     const dense_arguments &a = block.a;
     const int group = warp / 4;
-    const bool divides = Block::CAN_DIVIDE_K && a.dividing > 1;
-    int place = divides ? a.by_dividing.into(warp) : 0;
+    int place = block.divides() ? a.by_dividing.into(warp) : 0;
     pin(place);
     uint32_t first_empty =
         lane_index() < a.sharing ? in_block(block.empty(0), a.sharing > 1 ? lane_index() : Block::rank()) : 0;
@@ -322,15 +343,16 @@ __device__ __forceinline__ void multiply_tiles(const Block &block, int warp)
             thread.at = {ahead - laps * a.stages, thread.at.parity ^ laps % 2};
             return;
         }
-        thread.origin = origin;
-        thread.begin_tile();
-        wait_for_previous_kernel();
-        if (TAKE_TURNS)
-            barrier_wait(block.barrier(Block::TURN + group), (visit / 2 + group + 1) % 2);
-        thread.multiply_slabs(visit);
-        if (!divides || thread.gather_sums(warp - place * a.dividing, place))
-            thread.finish(visit);
-        else if (a.residual_in_ring)
-            barrier_wait(block.full(thread.at.stage), thread.at.parity); /* no block may end with a load in flight */
+        /* One loop, since a rehearsal must run the very instructions that will count. */
+#pragma unroll 1
+        for (int left = Block::REHEARSES && a.one_round ? 1 : 0; left >= 0; left--) {
+            if constexpr (Block::REHEARSES)
+                pin(left);
+            thread.rehearsing = left > 0;
+            thread.origin = {thread.rehearsing ? static_cast<int>(a.gemm.m) : origin.row, origin.column};
+            thread.begin_tile();
+            if (thread.rehearsing || thread.sum_tile(visit, group, place))
+                thread.finish(visit);
+        }
     });
 }

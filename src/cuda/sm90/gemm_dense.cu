@@ -21,6 +21,8 @@
  *
  * Output  TMA shuffles each 32 rows of W so that a thread's sums are 8 neighbouring columns, which it stores in 16
  *         bytes straight from registers. What that cannot serve takes the general epilogue, which stores pairs.
+ *         A small block starts while the previous kernel runs. It rehearses its epilogue then, storing nothing, so that
+ *         the instructions are in the cache when they count.
  *
  * Edges   TMA fills with zeros past m, n and k; stores are masked. */
 #include "cuda/sm90/dense_block.cuh"
@@ -100,7 +102,9 @@ gw_status launch_dense(const gw_stream *stream, gw_call call, bool divides_k, gw
     int64_t slabs = gw_ceil_div(a.slabs, a.dividing);
     a.admitting_slab = static_cast<int>(gw_min(admitting_slab(tactic, rounds * slabs), INT32_MAX));
     a.prefetched_slabs = static_cast<int>(prefetched_of(&call, slabs - tactic.stages));
-    dense_kernel kernel = finder_for(gemm)(tactic, rounds > 1 && gw_sm90_dense_can_take_turns(&gemm, tactic));
+    a.one_round = rounds == 1;
+    dense_kernel kernel =
+        finder_for(gemm)(tactic, rounds > 1 && gw_sm90_dense_can_take_turns(&gemm, tactic), a.general);
     if (!kernel)
         return GW_FAIL(err, GW_INVALID, "sm90_dense has no %d x %d tile", tactic.tile_m, tactic.tile_n);
     return launch(stream, kernel,
