@@ -41,7 +41,7 @@ static float estimate(const gw_device *device, const gw_attention_problem *p, gw
 
     /* A group's step is a chain of latencies, which the other groups lengthen, until the tensor cores are full. */
     const double size = variant.keys / 128.0, width = (variant.head_size + variant.value_size) / 128.0;
-    const bool adjusts = variant.work != GW_PLAIN_SCORES;
+    const bool adjusts = variant.kind >= GW_ADJUSTED_ATTENTION;
     const double alone = 0.15 + size * (0.42 + 0.26 * width + (adjusts ? 0.7 : 0));
     const double shared = alone + (groups - 1) * size * (adjusts ? 0.4 : 0.22);
     const double step = fmax(shared, groups * size * width * 0.34);

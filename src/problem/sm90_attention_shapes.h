@@ -13,42 +13,50 @@ enum {
     GW_SM90_ATTENTION_LEAST_PIECE = 8 /* the keys in one turn of the swizzle, which a page cannot divide */
 };
 
-/* Dropout includes the adjustments. Its code slows a kernel that never runs it, and is too much for the registers of
- * three warpgroups. */
-typedef enum gw_score_work { GW_PLAIN_SCORES, GW_ADJUSTED_SCORES, GW_DROPPED_SCORES } gw_score_work;
+/* What a variant has code for: each kind also has all that those before it have. Even code that never runs slows a
+ * kernel, through the instruction cache or the registers. */
+typedef enum gw_sm90_attention_kind {
+    GW_BARE_ATTENTION,
+    GW_PLAIN_ATTENTION,    /* pages, sinks, statistics and padding to clear */
+    GW_ADJUSTED_ATTENTION, /* see gw_adjusts_scores() */
+    GW_DROPPING_ATTENTION  /* too much for the registers of three warpgroups */
+} gw_sm90_attention_kind;
 
-/* X(channels of q and k, channels of v, warpgroups of 64 queries, keys a step, blocks a multiprocessor, gw_score_work).
+/* X(channels of q and k, channels of v, warpgroups of 64 queries, keys a step, blocks a multiprocessor, kind).
  * Each list is a translation unit. Narrower heads are padded with zeros as they are loaded. */
 /* clang-format off */
 #define GW_SM90_ATTENTION_NARROW(X) \
-    X(32, 32, 2, 128, 1, GW_PLAIN_SCORES) \
-    X(48, 48, 3, 128, 1, GW_PLAIN_SCORES) \
-    X(64, 64, 1, 32, 2, GW_PLAIN_SCORES) \
-    X(64, 64, 1, 64, 3, GW_PLAIN_SCORES) \
-    X(64, 64, 1, 128, 2, GW_PLAIN_SCORES) \
-    X(64, 64, 2, 128, 1, GW_PLAIN_SCORES) \
-    X(64, 64, 3, 128, 1, GW_PLAIN_SCORES)
+    X(32, 32, 2, 128, 1, GW_PLAIN_ATTENTION) \
+    X(48, 48, 3, 128, 1, GW_PLAIN_ATTENTION) \
+    X(64, 64, 1, 32, 2, GW_BARE_ATTENTION) \
+    X(64, 64, 1, 64, 3, GW_BARE_ATTENTION) \
+    X(64, 64, 1, 128, 2, GW_BARE_ATTENTION) \
+    X(64, 64, 1, 32, 2, GW_PLAIN_ATTENTION) \
+    X(64, 64, 1, 64, 3, GW_PLAIN_ATTENTION) \
+    X(64, 64, 1, 128, 2, GW_PLAIN_ATTENTION) \
+    X(64, 64, 2, 128, 1, GW_PLAIN_ATTENTION) \
+    X(64, 64, 3, 128, 1, GW_PLAIN_ATTENTION)
 #define GW_SM90_ATTENTION_MEDIUM(X) \
-    X(80, 80, 2, 128, 1, GW_PLAIN_SCORES) \
-    X(96, 96, 2, 128, 1, GW_PLAIN_SCORES) \
-    X(128, 128, 1, 128, 1, GW_PLAIN_SCORES) \
-    X(128, 128, 2, 128, 1, GW_PLAIN_SCORES)
+    X(80, 80, 2, 128, 1, GW_PLAIN_ATTENTION) \
+    X(96, 96, 2, 128, 1, GW_PLAIN_ATTENTION) \
+    X(128, 128, 1, 128, 1, GW_PLAIN_ATTENTION) \
+    X(128, 128, 2, 128, 1, GW_PLAIN_ATTENTION)
 #define GW_SM90_ATTENTION_WIDE(X) \
-    X(192, 128, 2, 128, 1, GW_PLAIN_SCORES) \
-    X(192, 192, 1, 64, 1, GW_PLAIN_SCORES) \
-    X(192, 192, 2, 96, 1, GW_PLAIN_SCORES) \
-    X(256, 256, 2, 64, 1, GW_PLAIN_SCORES)
+    X(192, 128, 2, 128, 1, GW_PLAIN_ATTENTION) \
+    X(192, 192, 1, 64, 1, GW_PLAIN_ATTENTION) \
+    X(192, 192, 2, 96, 1, GW_PLAIN_ATTENTION) \
+    X(256, 256, 2, 64, 1, GW_PLAIN_ATTENTION)
 #define GW_SM90_ATTENTION_ADJUSTED(X) \
-    X(64, 64, 1, 64, 2, GW_DROPPED_SCORES) \
-    X(64, 64, 3, 128, 1, GW_ADJUSTED_SCORES) \
-    X(128, 128, 2, 128, 1, GW_ADJUSTED_SCORES) \
-    X(128, 128, 2, 128, 1, GW_DROPPED_SCORES) \
-    X(256, 256, 2, 64, 1, GW_DROPPED_SCORES)
+    X(64, 64, 1, 64, 2, GW_DROPPING_ATTENTION) \
+    X(64, 64, 3, 128, 1, GW_ADJUSTED_ATTENTION) \
+    X(128, 128, 2, 128, 1, GW_ADJUSTED_ATTENTION) \
+    X(128, 128, 2, 128, 1, GW_DROPPING_ATTENTION) \
+    X(256, 256, 2, 64, 1, GW_DROPPING_ATTENTION)
 /* clang-format on */
 
 typedef struct gw_sm90_attention_variant {
     int32_t head_size, value_size, groups, keys, resident;
-    gw_score_work work;
+    gw_sm90_attention_kind kind;
 } gw_sm90_attention_variant;
 
 #define GW_VARIANT(...) {__VA_ARGS__},
@@ -57,11 +65,23 @@ static const gw_sm90_attention_variant gw_sm90_attention_variants[] = {
         GW_SM90_ATTENTION_ADJUSTED(GW_VARIANT)};
 #undef GW_VARIANT
 
+static inline gw_sm90_attention_kind gw_sm90_attention_kind_of(const gw_attention_problem *p)
+{
+    if (gw_drops(p))
+        return GW_DROPPING_ATTENTION;
+    if (gw_adjusts_scores(p))
+        return GW_ADJUSTED_ATTENTION;
+    const bool has_extras =
+        p->lookup.kind != GW_CONTIGUOUS || p->sinks || p->lse.data || p->max_logits || gw_has_padding_to_clear(p);
+    return has_extras ? GW_PLAIN_ATTENTION : GW_BARE_ATTENTION;
+}
+
+/* Adjusting is too slow for scores that do not need it. */
 static inline bool gw_sm90_attention_holds(const gw_sm90_attention_variant *variant, const gw_attention_problem *p)
 {
-    return variant->head_size >= p->head_size && variant->value_size >= p->value_size &&
-           (gw_drops(p) ? variant->work == GW_DROPPED_SCORES
-                        : gw_adjusts_scores(p) == (variant->work != GW_PLAIN_SCORES));
+    const gw_sm90_attention_kind needed = gw_sm90_attention_kind_of(p);
+    return variant->head_size >= p->head_size && variant->value_size >= p->value_size && variant->kind >= needed &&
+           (needed >= GW_ADJUSTED_ATTENTION || variant->kind < GW_ADJUSTED_ATTENTION);
 }
 
 /* The narrowest variant for the problem with this tactic's tile, or one with no groups. */
@@ -73,7 +93,7 @@ static inline gw_sm90_attention_variant gw_sm90_attention_variant_for(const gw_a
             variant->groups * GW_SM90_ATTENTION_GROUP_QUERIES == tactic.tile_m)
             return *variant;
     }
-    const gw_sm90_attention_variant none = {0, 0, 0, 0, 0, GW_PLAIN_SCORES};
+    const gw_sm90_attention_variant none = {0, 0, 0, 0, 0, GW_PLAIN_ATTENTION};
     return none;
 }
 

@@ -94,7 +94,6 @@ gw_status gw_attention_sm90(const gw_stream *stream, const gw_call *call, gw_err
     a.exact_peaks = p.max_logits || (p.slopes && !p.causal);
     a.bias_bytes = p.bias.data ? gw_dtype_size(p.bias_dtype) : 0;
     a.bias_aligned = rows_aligned(p.bias, a.bias_bytes);
-    a.admits_early = 2 * gw_sm90_attention_tiles(&p, tactic.tile_m) <= stream->device->processors;
     GW_TRY(map_operands(&a, tactic.tile_m, err));
     const int resident = gw_sm90_attention_resident(stream->device, &p, tactic);
     if (gw_sm90_attention_queues(stream->device, &p, tactic.tile_m, resident)) {

@@ -37,7 +37,6 @@ struct attention_arguments {
     float scale_log2;
     bool plans_early;  /* finding a tile reads only constants */
     bool one_round;    /* no block has a second tile, or padding to clear */
-    bool admits_early; /* the grid leaves the next kernel room */
     bool exact_peaks;  /* see lazy_softmax */
     bool bias_aligned; /* every row starts on a multiple of 16 bytes */
 };
@@ -65,12 +64,13 @@ constexpr int attention_threads(int groups, int resident)
 }
 
 template <typename Element, int HEAD_SIZE, int VALUE_SIZE, int GROUP_COUNT, int KEY_COUNT, int RESIDENT_BLOCKS,
-          gw_score_work WORK>
+          gw_sm90_attention_kind KIND>
 struct attention_shape {
     using T = Element;
     static constexpr int HEAD = HEAD_SIZE, VALUE = VALUE_SIZE, GROUPS = GROUP_COUNT, KEYS = KEY_COUNT;
     static constexpr int RESIDENT = RESIDENT_BLOCKS;
-    static constexpr bool ADJUSTS = WORK != GW_PLAIN_SCORES, DROPS = WORK == GW_DROPPED_SCORES;
+    static constexpr bool IS_BARE = KIND == GW_BARE_ATTENTION;
+    static constexpr bool ADJUSTS = KIND >= GW_ADJUSTED_ATTENTION, DROPS = KIND == GW_DROPPING_ATTENTION;
     static constexpr int SUPPLIERS = supplying_warps(RESIDENT);
     static constexpr int QUERIES = GROUPS * GROUP_QUERIES;
     static constexpr int HEAD_SLABS = (HEAD + SLAB - 1) / SLAB, VALUE_SLABS = (VALUE + SLAB - 1) / SLAB;

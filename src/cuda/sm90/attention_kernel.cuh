@@ -39,8 +39,6 @@ __global__ void __launch_bounds__(attention_threads(Shape::GROUPS, Shape::RESIDE
     constexpr int GROUPS = Shape::GROUPS, STAGES = GW_SM90_ATTENTION_MAX_STAGES;
     const attention_cursor<Shape> start = {a, shared_base()};
     const int warp = warp_index();
-    if (a.admits_early)
-        admit_next_kernel();
     if (warp == 0 && elect_lane()) {
         barrier_init<2 + STAGES>(start.queries_full(), 1);
         barrier_init<2>(start.noted(), WARP);
@@ -77,7 +75,7 @@ __global__ void __launch_bounds__(attention_threads(Shape::GROUPS, Shape::RESIDE
     dtype == GW_F16 ? attention<attention_shape<f16, __VA_ARGS__>> : attention<attention_shape<bf16, __VA_ARGS__>>
 
 /* The body of an attention_finder, as the argument of its list. */
-#define GW_FIND_ATTENTION(HEAD, VALUE, GROUPS, KEYS, RESIDENT, WORK)                                                   \
+#define GW_FIND_ATTENTION(HEAD, VALUE, GROUPS, KEYS, RESIDENT, KIND)                                                   \
     if (variant.head_size == (HEAD) && variant.value_size == (VALUE) && variant.groups == (GROUPS) &&                  \
-        variant.keys == (KEYS) && variant.resident == (RESIDENT) && variant.work == (WORK))                            \
-        return GW_KERNEL_OF(HEAD, VALUE, GROUPS, KEYS, RESIDENT, WORK);
+        variant.keys == (KEYS) && variant.resident == (RESIDENT) && variant.kind == (KIND))                            \
+        return GW_KERNEL_OF(HEAD, VALUE, GROUPS, KEYS, RESIDENT, KIND);

@@ -257,7 +257,7 @@ struct attention_group : attention_cursor<Shape> {
             multiply_values(values);
         const output_rows<T> rows(a.problem, this->tile(), warps_row() + lane_index() / 4);
         float shares[2];
-        end_rows(a.problem, this->tile(), warps_row() + lane_index() / 4, softmax, shares);
+        end_rows<Shape::IS_BARE>(a.problem, this->tile(), warps_row() + lane_index() / 4, softmax, shares);
         if constexpr (Shape::DROPS) {
             shares[0] *= kept_scale(a.problem);
             shares[1] *= kept_scale(a.problem);
@@ -275,7 +275,7 @@ struct attention_group : attention_cursor<Shape> {
             const float zeros[Shape::VALUE / 2] = {};
             float shares[2];
             softmax.clear();
-            end_rows(a.problem, this->tile(), warps_row() + lane_index() / 4, softmax, shares);
+            end_rows<Shape::IS_BARE>(a.problem, this->tile(), warps_row() + lane_index() / 4, softmax, shares);
             output_rows<T>(a.problem, this->tile(), warps_row() + lane_index() / 4).store(zeros, {0, 0});
         }
     }
@@ -308,7 +308,7 @@ struct attention_group : attention_cursor<Shape> {
         if (group == 0)
             await_turn();
         wait_for_previous_kernel();
-        if (!a.one_round)
+        if (!Shape::IS_BARE && !a.one_round)
             clear_padding(a.problem, (group * 4 + warp) * gridDim.x + blockIdx.x, gridDim.x * GROUPS * 4);
     }
 };

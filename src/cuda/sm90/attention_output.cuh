@@ -7,12 +7,12 @@
 
 /* Writes the statistics of the lane's two rows, of which `row` of the tile is the first, and gives their outputs'
  * factors. */
-template <typename Softmax>
+template <bool IS_BARE, typename Softmax>
 __device__ __forceinline__ void end_rows(const gw_attention_problem &p, const attention_tile &tile, int row,
                                          const Softmax &softmax, float (&shares)[2])
 {
     const float totals[] = {lanes_sum<4>(softmax.sum[0]), lanes_sum<4>(softmax.sum[1])};
-    if (!p.lse.data && !p.sinks && !p.max_logits) {
+    if (IS_BARE || (!p.lse.data && !p.sinks && !p.max_logits)) {
 #pragma unroll
         for (int r = 0; r < 2; r++)
             shares[r] = totals[r] == 0 ? 0 : fast_reciprocal(totals[r]);

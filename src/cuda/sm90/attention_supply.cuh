@@ -171,7 +171,7 @@ struct attention_supplier : attention_cursor<Shape> {
         const uint32_t to = this->stage_data(this->ring.stage);
         const uint32_t full = this->full(this->ring.stage);
         const int bytes = SLABS * Shape::KEYS * a.slab_bytes;
-        if (a.problem.lookup.kind == GW_CONTIGUOUS) {
+        if (Shape::IS_BARE || a.problem.lookup.kind == GW_CONTIGUOUS) {
             barrier_wait(this->empty(this->ring.stage), this->ring.parity ^ 1);
             wait_for_previous_kernel();
             if (elect_lane()) {
