@@ -23,8 +23,7 @@ struct backward_shape {
     using T = Element;
     static constexpr bool OWNS_KEYS = PASS == backward_pass::KEYS, FINDS_TOTALS = PASS == backward_pass::TOTALS;
     static constexpr int CHANNELS = CHANNELS_, OWNED = OWNED_, WARPS = WARPS_;
-    /* Totals leave room for longer steps, which split the owned rows less often. 99 KB, the least from 8.0 on, hold
-     * them. */
+    /* Totals have the registers for longer steps, which split the owned rows less often. */
     static constexpr int STEP = FINDS_TOTALS && CHANNELS <= 128 ? 2 * STEP_ : STEP_;
     static constexpr bool IS_GENERAL = IS_GENERAL_;
     static constexpr int THREADS = WARPS * WARP, WARP_ROWS = OWNED / WARPS, TILES = WARP_ROWS / 16;
@@ -32,7 +31,7 @@ struct backward_shape {
     static constexpr int ELEMENT_BYTES = sizeof(T), STRIDE = GW_MMA_ATTENTION_ROW_BYTES(CHANNELS, ELEMENT_BYTES);
     static constexpr int SHARED_BYTES =
         OWNS_KEYS ? GW_MMA_BACKWARD_SHARED_BYTES(CHANNELS, ELEMENT_BYTES, OWNED, STEP) : 2 * (OWNED + STEP) * STRIDE;
-    static_assert(!FINDS_TOTALS || SHARED_BYTES <= 99 * 1024);
+    static_assert(!FINDS_TOTALS || SHARED_BYTES <= 99 * 1024, "kernel choice trusts this to fit any GPU with TF32");
     static constexpr bool IS_BUILT = !IS_TURING || SHARED_BYTES <= 64 * 1024;
     static constexpr int RESIDENT = IS_TURING && RESIDENT_ > 2 ? 2 : RESIDENT_;
 };

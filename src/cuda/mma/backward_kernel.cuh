@@ -13,7 +13,7 @@
  *         owned  v, and at the end dv   d_out, statistics
  *         step   q, statistics          k                       arrives during dP
  *         step   d_out                  v                       arrives once it has been used
- *         owned  dS
+ *         owned  dS                     nothing
  *
  * Edges   Rows past a length and channels past a head's are zeros, and nothing is read for them. */
 #pragma once
