@@ -63,6 +63,12 @@ struct held {
         unpack_eight<T>(wide.values, stored);
         return wide;
     }
+
+    __device__ __forceinline__ void write(char *to, gw_dtype /* dtype */, int channels) const
+    {
+        if (channels > 0)
+            *reinterpret_cast<uint4 *>(to) = stored;
+    }
 };
 
 template <>
@@ -77,6 +83,11 @@ struct held<any_type> {
     __device__ __forceinline__ octet widened() const
     {
         return wide;
+    }
+
+    __device__ __forceinline__ void write(char *to, gw_dtype dtype, int channels) const
+    {
+        write_octet(gw_matrix{to, 0, dtype}, 0, 0, channels, wide);
     }
 };
 
@@ -223,10 +234,8 @@ __device__ __forceinline__ void append(const gw_beam_attention_problem &p, const
 {
     const int64_t entry = gw_cache_entry(&p, at.past - at.shared, at.row);
     const int channels = p.head_size - at.channel;
-    write_octet(gw_matrix{address_of<T>(p, at, p.cache.k, entry), 0, p.dtype}, 0, 0, channels,
-                newest.entries[0].widened());
-    write_octet(gw_matrix{address_of<T>(p, at, p.cache.v, entry), 0, p.dtype}, 0, 0, channels,
-                newest.entries[1].widened());
+    newest.entries[0].write(address_of<T>(p, at, p.cache.k, entry), p.dtype, channels);
+    newest.entries[1].write(address_of<T>(p, at, p.cache.v, entry), p.dtype, channels);
 }
 
 template <typename T, int LANES, int BEAMS>
