@@ -51,15 +51,19 @@ class Form:
             seed = fresh_seed(arrays[0].device)
         if seed is not None and type(seed) is not int and isinstance(seed, Tensor):
             arrays, seed = (*arrays, seed), None
-        modes = is_grad_enabled(), may_autocast() and _autocast(arrays[0])
-        route, tensors, key = recall(self._routes, arrays, (settings, modes))
+        route, tensors, key = self._recall(arrays, settings)
         if route is None:
             return self._attend_anew(arrays, settings, seed, key, traced=False)
         return _follow(route, tensors, seed)
 
     def known_route(self, arrays: tuple[Any, ...], settings: tuple[Any, ...]) -> Route | None:
-        """That of an earlier call like this, outside autocast."""
-        return recall(self._routes, arrays, (settings, (is_grad_enabled(), False)))[0]
+        """That of an earlier call like this."""
+        return self._recall(arrays, settings)[0]
+
+    def _recall(
+        self, arrays: tuple[Any, ...], settings: tuple[Any, ...]
+    ) -> tuple[Route | None, list[Tensor], Hashable]:
+        return recall(self._routes, arrays, (settings, is_grad_enabled(), may_autocast() and _autocast(arrays[0])))
 
     def _attend_anew(
         self, arrays: tuple[Any, ...], settings: tuple[Any, ...], seed: Any, key: Hashable, traced: bool

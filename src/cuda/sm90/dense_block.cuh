@@ -17,7 +17,6 @@ struct dense_arguments {
     int dividing; /* or blocks that divide k */
     divisor by_dividing, by_band_tiles, by_last_height, by_stages;
     uint64_t w_policy;
-    bool general; /* the epilogue is the one that takes anything, and the rows of W keep their order */
     bool residual_in_ring;
     bool one_round;      /* no block has a second tile */
     bool scales_columns; /* w has a scale a row */
@@ -29,8 +28,14 @@ struct dense_arguments {
 
 using dense_kernel = void (*)(dense_arguments);
 
+enum class dense_variant {
+    USUAL,
+    TAKING_TURNS,
+    GENERAL /* the epilogue is the one that takes anything, and the rows of W keep their order */
+};
+
 /* Each has a translation unit. NULL for a tile that is not built. */
-using dense_kernel_finder = dense_kernel(const gw_tactic &tactic, bool take_turns, bool general);
+using dense_kernel_finder = dense_kernel(const gw_tactic &tactic, dense_variant variant);
 dense_kernel_finder dense_kernel_for_f16, dense_kernel_for_bf16, dense_kernel_for_e4m3, dense_kernel_for_fast_e4m3;
 
 enum dense_mode {

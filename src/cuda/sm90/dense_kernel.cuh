@@ -35,24 +35,24 @@ __global__ void __launch_bounds__(Block::THREADS, GW_SM90_DENSE_IS_LIGHT(Block::
 }
 
 template <typename T, int TILE_M, int TILE_N, dense_mode MODE>
-dense_kernel dense_kernel_of_tile(bool take_turns, bool general)
+dense_kernel dense_kernel_of_tile(dense_variant variant)
 {
     if constexpr (MODE == TOGETHER && GW_SM90_DENSE_CAN_TAKE_TURNS(TILE_M, TILE_N))
-        if (take_turns)
+        if (variant == dense_variant::TAKING_TURNS)
             return gemm_dense<dense_block<T, TILE_M, TILE_N, IN_TURNS>>;
     if constexpr (MODE == TOGETHER || GW_SM90_DENSE_CAN_PROMOTE(TILE_M, TILE_N))
-        return general ? gemm_dense<dense_block<T, TILE_M, TILE_N, MODE, true>>
-                       : gemm_dense<dense_block<T, TILE_M, TILE_N, MODE>>;
+        return variant == dense_variant::GENERAL ? gemm_dense<dense_block<T, TILE_M, TILE_N, MODE, true>>
+                                                 : gemm_dense<dense_block<T, TILE_M, TILE_N, MODE>>;
     else
         return nullptr;
 }
 
 template <typename T, dense_mode MODE = TOGETHER>
-dense_kernel find_dense_kernel(const gw_tactic &tactic, bool take_turns, bool general)
+dense_kernel find_dense_kernel(const gw_tactic &tactic, dense_variant variant)
 {
 #define GW_TILE(m, n)                                                                                                  \
     if (tactic.tile_m == (m) && tactic.tile_n == (n))                                                                  \
-        return dense_kernel_of_tile<T, m, n, MODE>(take_turns, general);
+        return dense_kernel_of_tile<T, m, n, MODE>(variant);
     GW_SM90_DENSE_TILES(GW_TILE)
 #undef GW_TILE
     return nullptr;

@@ -40,6 +40,13 @@ dense_kernel_finder *finder_for(const gw_gemm_problem &gemm)
     return gemm.x.dtype == GW_F16 ? dense_kernel_for_f16 : dense_kernel_for_bf16;
 }
 
+dense_variant variant_for(const gw_gemm_problem &gemm, const gw_tactic &tactic, int64_t rounds)
+{
+    if (rounds > 1 && gw_sm90_dense_can_take_turns(&gemm, tactic))
+        return dense_variant::TAKING_TURNS;
+    return gw_sm90_dense_is_general(&gemm) ? dense_variant::GENERAL : dense_variant::USUAL;
+}
+
 gw_status map_operands(dense_arguments *a, const gw_gemm_problem &gemm, const gw_tactic &tactic, gw_error *err)
 {
     constexpr int CHUNK = GW_SM90_DENSE_CHUNK;
@@ -50,8 +57,8 @@ gw_status map_operands(dense_arguments *a, const gw_gemm_problem &gemm, const gw
     const gw_axis shuffled[] = {
         along_k, {2, row, 2}, {4, 8 * row, 4}, {4, 2 * row, 4}, {gemm.n / CHUNK, CHUNK * row, tactic.tile_n / CHUNK}};
     const gw_axis residual_axes[] = {{gemm.n, 1, CHUNK}, {gemm.m, gemm.residual.stride, tactic.tile_m}};
-    GW_TRY(
-        gw_tensor_map(&a->w_map, gemm.w.data, gemm.w.dtype, a->general ? in_order : shuffled, GW_COUNT(shuffled), err));
+    const gw_axis *w_axes = gw_sm90_dense_is_general(&gemm) ? in_order : shuffled;
+    GW_TRY(gw_tensor_map(&a->w_map, gemm.w.data, gemm.w.dtype, w_axes, GW_COUNT(shuffled), err));
     if (a->residual_in_ring)
         GW_TRY(gw_tensor_map(&a->residual_map, gemm.residual.data, gemm.residual.dtype, residual_axes,
                              GW_COUNT(residual_axes), err));
@@ -64,8 +71,7 @@ dense_arguments arguments_for(const gw_gemm_problem &gemm, const gw_tactic &tact
     a.gemm = gemm;
     a.curve = curve_of(gemm.activation);
     a.norms = folded_norms_of(gemm);
-    a.general = gw_sm90_dense_is_general(&gemm);
-    a.residual_in_ring = gemm.residual.data && !a.general;
+    a.residual_in_ring = gemm.residual.data && !gw_sm90_dense_is_general(&gemm);
     a.scales_columns = gemm.w_scale.values && gemm.w_scale.each_row;
     a.w_scale = a.scales_columns ? gw_scales{} : gemm.w_scale;
     a.alpha = gemm.alpha.is_set ? gemm.alpha.value : 1;
@@ -103,8 +109,7 @@ gw_status launch_dense(const gw_stream *stream, gw_call call, bool divides_k, gw
     a.admitting_slab = static_cast<int>(gw_min(admitting_slab(tactic, rounds * slabs), INT32_MAX));
     a.prefetched_slabs = static_cast<int>(prefetched_of(&call, slabs - tactic.stages));
     a.one_round = rounds == 1;
-    dense_kernel kernel =
-        finder_for(gemm)(tactic, rounds > 1 && gw_sm90_dense_can_take_turns(&gemm, tactic), a.general);
+    dense_kernel kernel = finder_for(gemm)(tactic, variant_for(gemm, tactic, rounds));
     if (!kernel)
         return GW_FAIL(err, GW_INVALID, "sm90_dense has no %d x %d tile", tactic.tile_m, tactic.tile_n);
     return launch(stream, kernel,
