@@ -47,8 +47,10 @@ enum {
     GW_MAX_CHANNELS = 1024,
     GW_MIN_SAMPLE_RATE = 1000, /* below it, a small file becomes days of samples */
     GW_MAX_SAMPLE_RATE = 10000000,
+    GW_MAX_FILLED_SECONDS = 24 * 3600, /* no gap in a track that ends later is filled with silence */
 
     /* A request. */
+    GW_MAX_THREADS = 1024,
     GW_MAX_SESSION_BATCH_TOKENS = 1 << 24,
     GW_MAX_SEARCH_ROWS = 1 << 24,
     GW_MAX_SEARCH_LENGTH = 1 << 24,

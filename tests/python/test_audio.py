@@ -26,6 +26,10 @@ ENCODINGS = {
     "a.m4a": "-b:a 128k",
     "a.webm": "",
     "a.aiff": "",
+    "a.au": "",
+    "a.caf": "",
+    "a.w64": "",
+    "rf64.wav": "-rf64 always",
     "no-index.mp3": "-q:a 4 -write_xing 0",
 }
 
@@ -186,7 +190,7 @@ def test_files_that_were_joined(encoded, tmp_path, name):
     assert len(godwit.read_audio(tmp_path / name)) / RATE == pytest.approx(2 * SECONDS, abs=0.3)
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.webm"])
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.webm", "a.aiff", "a.au", "a.caf", "a.w64", "rf64.wav"])
 def test_a_file_that_is_cut_short(encoded, sound, tmp_path, name):
     whole = wav_bytes(sound) if name == "a.wav" else (encoded / name).read_bytes()
     (tmp_path / name).write_bytes(whole[: len(whole) // 2])
@@ -194,6 +198,50 @@ def test_a_file_that_is_cut_short(encoded, sound, tmp_path, name):
         found = godwit.read_audio(tmp_path / name)
     assert 2 * RATE < len(found) < len(sound)
     assert np.corrcoef(found, sound[: len(found)])[0, 1] > 0.98
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.aiff"])
+def test_a_second_file_that_is_not_read(encoded, sound, tmp_path, name):
+    (tmp_path / name).write_bytes(2 * (wav_bytes(sound) if name == "a.wav" else (encoded / name).read_bytes()))
+    with pytest.warns(godwit.GodwitWarning, match="second file after 12.0 s"):
+        assert len(godwit.read_audio(tmp_path / name)) == len(sound)
+
+
+def write_video(path, sound, times):
+    """`times` is an expression for when each 0.1 s of sound is played."""
+    inputs = ["-i", "-", "-f", "lavfi", "-i", "color=s=16x16:r=1:d=1"]
+    track = ["-af", f"asetnsamples={RATE // 10},asetpts='({times})/TB'", "-c:a", "pcm_s16le", "-c:v", "ffv1"]
+    subprocess.run(["ffmpeg", "-v", "error", *inputs, *track, path], input=wav_bytes(sound), check=True)
+    return path
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    ("times", "gaps"),
+    [
+        ("T", {}),
+        ("T+9.5", {0: 9.5}),
+        ("T+20*gte(T,5)", {5: 20}),
+        ("T+0.5*floor(T+0.01)+3", {0: 3} | dict.fromkeys(range(1, SECONDS), 0.5)),
+        ("T+0.1*gte(T,5)", {}),
+    ],
+)
+def test_silence_fills_the_gaps_in_a_track(sound, tmp_path, times, gaps):
+    places = np.repeat(np.array(list(gaps), int) * RATE, [int(seconds * RATE) for seconds in gaps.values()])
+    assert_close(godwit.read_audio(write_video(tmp_path / "a.mkv", sound, times)), np.insert(sound, places, 0), 1e-4)
+
+
+@needs_ffmpeg
+def test_a_jump_of_more_than_a_day_is_left_out(sound, tmp_path):
+    with pytest.warns(godwit.GodwitWarning, match="jump by 90000 s"):
+        assert_close(godwit.read_audio(write_video(tmp_path / "a.mkv", sound, "T+90000*gte(T,5)")), sound, 1e-4)
+
+
+@needs_ffmpeg
+def test_a_change_of_channels_is_no_gap(sound, tmp_path):
+    encode(sound, tmp_path, {"mono.aac": "", "stereo.aac": "-ac 2"})
+    (tmp_path / "a.aac").write_bytes((tmp_path / "mono.aac").read_bytes() + (tmp_path / "stereo.aac").read_bytes())
+    assert len(godwit.read_audio(tmp_path / "a.aac")) / RATE == pytest.approx(2 * SECONDS, abs=0.3)
 
 
 def test_sound_after_damage_survives(encoded, sound, tmp_path):

@@ -2,6 +2,7 @@
  * there ffmpeg goes first. */
 #include "io/audio/decoder.h"
 
+#include "base/limits.h"
 #include "formats/file.h"
 
 #include <endian.h>
@@ -51,8 +52,13 @@ static bool is_wav(const gw_audio_decoder *d)
 
 static gw_status start_ffmpeg(gw_audio_decoder *d, gw_error *err)
 {
-    d->ffmpeg = (gw_ffmpeg){
-        .form = d->form, .cancel = d->cancel, .user = d->user, .overruns_wav = d->form.channels && is_wav(d)};
+    /* To go on from libsndfile, it must count frames as libsndfile does. */
+    const bool takes_over = d->form.channels > 0;
+    d->ffmpeg = (gw_ffmpeg){.form = d->form,
+                            .overruns_wav = takes_over && is_wav(d),
+                            .fills_gaps = !takes_over,
+                            .cancel = d->cancel,
+                            .user = d->user};
     if (!d->is_pipe)
         (void)lseek(d->descriptor, 0, SEEK_SET);
     const gw_status status = gw_ffmpeg_start(&d->ffmpeg, d->descriptor, d->is_pipe, err);
@@ -96,13 +102,15 @@ gw_status gw_audio_decoder_open(gw_audio_decoder *d, gw_error *err)
                              d->is_pipe ? " from a pipe" : "", INSTALL_FFMPEG);
 }
 
+typedef struct chunk_header {
+    char name[4];
+    uint32_t size;
+} chunk_header;
+
 /* A WAV chunk is a name of four characters and a size that fits in the file; or a tagger has appended ID3. */
 static bool chunk_starts_at(const gw_audio_decoder *d, int64_t offset)
 {
-    struct {
-        char name[4];
-        uint32_t size;
-    } chunk;
+    chunk_header chunk;
     if (pread(d->descriptor, &chunk, sizeof chunk, offset) != sizeof chunk || memcmp(chunk.name, "ID3", 3) == 0)
         return true;
     for (size_t i = 0; i < sizeof chunk.name; i++)
@@ -128,20 +136,74 @@ static bool stopped_early(const gw_audio_decoder *d)
     return container == SF_FORMAT_MPEG || container == SF_FORMAT_OGG || container == SF_FORMAT_FLAC || d->frames == 0;
 }
 
-static bool is_cut_short(const gw_audio_decoder *d)
+/* libsndfile corrects a header's size, and says so only in its log. */
+static bool was_shortened(const char *log, const char *field)
 {
     /* Programs that write to a pipe put about 2 or 4 GiB where the size belongs. */
-    enum { LEAST_PLACEHOLDER = 0x7FFF0000 };
-    static const char data_size[] = "\ndata : ", correction[] = " (should be ";
+    enum { LEAST_PLACEHOLDER = 0x7F000000 };
+    static const char correction[] = " (should be ";
+    const char *line = strstr(log, field);
+    if (!line)
+        return false;
+    char *rest;
+    const long long promised = strtoll(line + strlen(field), &rest, 10);
+    return promised < LEAST_PLACEHOLDER && strncmp(rest, correction, strlen(correction)) == 0 &&
+           strtoll(rest + strlen(correction), NULL, 10) < promised;
+}
+
+static bool is_cut_short(const gw_audio_decoder *d)
+{
+    /* Those of WAV and CAF, AIFF, AU, W64 and RF64. */
+    static const char *const sizes[] = {"\ndata : ", " SSND : ", " Data Size   : ", "\nriff : ", " Riff size : "};
     if (d->is_pipe || (d->header.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG)
         return false;
-    /* libsndfile corrects a WAV header, and says so only in its log. */
-    char log[4096] = "", *rest = log;
+    char log[4096] = "";
     (void)d->sf.command(d->file, SFC_GET_LOG_INFO, log, sizeof log);
-    const char *line = strstr(log, data_size);
-    const long long promised = line ? strtoll(line + strlen(data_size), &rest, 10) : LEAST_PLACEHOLDER;
-    return (promised < LEAST_PLACEHOLDER && strncmp(rest, correction, strlen(correction)) == 0) ||
-           (double)d->frames / d->form.sample_rate < d->form.duration - 1;
+    for (size_t i = 0; i < GW_COUNT(sizes); i++)
+        if (was_shortened(log, sizes[i]))
+            return true;
+    return (double)d->frames / d->form.sample_rate < d->form.duration - 1;
+}
+
+/* As where WAV or AIFF files were joined end to end. Both readers stop before it. */
+static void check_for_second_file(gw_audio_decoder *d)
+{
+    struct {
+        chunk_header chunk;
+        char form[4]; /* differs in the further parts of a large AVI file, which are read */
+    } first, second;
+    if (d->is_pipe || pread(d->descriptor, &first, sizeof first, 0) != sizeof first)
+        return;
+    const bool is_riff = memcmp(first.chunk.name, "RIFF", 4) == 0;
+    const int64_t end = (int64_t)sizeof first.chunk + (is_riff ? le32toh(first.chunk.size) : be32toh(first.chunk.size));
+    if ((is_riff || memcmp(first.chunk.name, "FORM", 4) == 0) &&
+        pread(d->descriptor, &second, sizeof second, end) == sizeof second &&
+        memcmp(second.chunk.name, first.chunk.name, 4) == 0 && memcmp(second.form, first.form, 4) == 0)
+        gw_error_set(&d->damage, "holds a second file after %.1f s, which is not read: name the files apart",
+                     (double)d->frames / d->form.sample_rate);
+}
+
+static void check_sndfile_end(gw_audio_decoder *d)
+{
+    if (is_cut_short(d))
+        gw_error_set(&d->damage, "is cut short: it ends after %.1f s, and its header promises more",
+                     (double)d->frames / d->form.sample_rate);
+    else
+        check_for_second_file(d);
+}
+
+static void check_ffmpeg_end(gw_audio_decoder *d)
+{
+    const gw_ffmpeg *f = &d->ffmpeg;
+    if (f->complaint[0] || f->met_broken_packet)
+        gw_error_set(&d->damage, "is damaged or cut short, so some sound may be missing (ffmpeg: %s)",
+                     f->complaint[0] ? f->complaint : "a packet is corrupt");
+    else if (f->unfilled_seconds > 0)
+        gw_error_set(&d->damage,
+                     "has times that jump by %.0f s, past its end or past %d hours: later cues leave that out",
+                     f->unfilled_seconds, GW_MAX_FILLED_SECONDS / 3600);
+    else
+        check_for_second_file(d);
 }
 
 /* Lets ffmpeg go on from where libsndfile has stopped. `scratch` holds `capacity` frames. */
@@ -172,9 +234,8 @@ gw_status gw_audio_decoder_read(gw_audio_decoder *d, float *frames, size_t capac
         if (*count == capacity && d->sf.error(d->file) == 0)
             return GW_OK;
         const bool early = stopped_early(d);
-        if (!early && is_cut_short(d))
-            gw_error_set(&d->damage, "is cut short: it ends after %.1f s, and its header promises more",
-                         (double)d->frames / d->form.sample_rate);
+        if (!early)
+            check_sndfile_end(d);
         /* A block with an error may hold silence in place of samples. */
         if (d->sf.error(d->file) != 0 && *count == capacity) {
             d->frames -= (int64_t)*count;
@@ -191,9 +252,8 @@ gw_status gw_audio_decoder_read(gw_audio_decoder *d, float *frames, size_t capac
     const gw_status status = gw_ffmpeg_read(&d->ffmpeg, frames, capacity - *count, &more, err);
     *count += more;
     d->frames += (int64_t)more;
-    if (status == GW_OK && *count < capacity && d->ffmpeg.complaint[0])
-        gw_error_set(&d->damage, "is damaged or cut short, so some sound may be missing (ffmpeg: %s)",
-                     d->ffmpeg.complaint);
+    if (status == GW_OK && *count < capacity)
+        check_ffmpeg_end(d);
     return status;
 }
 

@@ -2,15 +2,19 @@
  * format, whose header is six numbers and sets no limit on the length. */
 #include "io/audio/ffmpeg.h"
 
+#include "base/limits.h"
+
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,13 +35,12 @@ static int spawn(gw_ffmpeg *f, int input, int output, int log)
     (void)snprintf(channels, sizeof channels, "%d", f->form.channels);
     /* clang-format off */
     char *const arguments[] = {
-        "ffmpeg", "-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info",
+        "ffmpeg", "-nostdin", "-hide_banner", "-nostats", "-loglevel", "repeat+level+info",
         f->overruns_wav ? "-ignore_length" : "-threads", "1", /* WAV needs no threads, and only WAV takes the first */
         "-format_whitelist", containers,
         "-protocol_whitelist", f->reads_pipe ? "pipe" : "file", "-i", f->reads_pipe ? "pipe:0" : "file:/dev/stdin",
         "-vn", "-sn", "-dn", "-map_metadata", "-1", "-ar", rate, "-ac", channels, /* 0 keeps the file's own */
-        "-af", "asetpts=N/SR/TB", /* times that start again, as in joined files, are no error */
-        "-c:a", "pcm_f32be", "-f", "au", "pipe:1", NULL};
+        "-af", GW_GAP_FILTER, "-c:a", "pcm_f32be", "-f", "au", "pipe:1", NULL};
     /* clang-format on */
     posix_spawn_file_actions_t actions;
     int cause = posix_spawn_file_actions_init(&actions);
@@ -97,13 +100,47 @@ static double seconds_of(const char *text)
     return seconds;
 }
 
+/* The whole text, as "%f" prints it. strtod() would want the comma of the caller's locale. */
+static bool parse_number(const char *text, double *number)
+{
+    const bool negative = *text == '-';
+    char *point, *end;
+    const double whole = (double)strtoull(text + negative, &point, 10);
+    if (*point != '.') {
+        *number = NAN;
+        return strcmp(text + negative, "nan") == 0;
+    }
+    *number = (negative ? -1 : 1) * (whole + 1e-6 * (double)strtoull(point + 1, &end, 10));
+    return *end == '\0';
+}
+
+/* The seconds of decoded sound that have been given. */
+static double position_of(const gw_ffmpeg *f)
+{
+    return f->frames ? (double)(f->frames - f->silence) / f->form.sample_rate : 0;
+}
+
+static void note_warning(gw_ffmpeg *f, const char *text)
+{
+    double number;
+    if (f->fills_gaps && parse_number(text, &number))
+        gw_gaps_note(&f->gaps, number, position_of(f));
+    /* A WAV file of unknown length ends in such a packet. */
+    if (strstr(text, "Packet corrupt") == text && !f->reads_pipe && !f->overruns_wav)
+        f->met_broken_packet = true;
+}
+
 static void note_line(gw_ffmpeg *f)
 {
+    const char *warning = after(f->line, "[warning] ");
+    if (warning && !strstr(f->line, "[info] "))
+        note_warning(f, warning);
     const char *duration = after(f->line, "[info]   Duration: "), *error = after(f->line, "[error] ");
     if (duration && f->form.duration < 0)
         f->form.duration = seconds_of(duration);
     error = error ? error : after(f->line, "[fatal] ");
-    if (!error || f->complaint[0] || strstr(f->line, "[info] "))
+    /* The output's times start again where the rate or the channels change, which harms no sample. */
+    if (!error || f->complaint[0] || strstr(f->line, "[info] ") || strstr(error, "increasing dts to muxer"))
         return;
     const char *unnamed = after(error, f->reads_pipe ? "pipe:0: " : "/dev/stdin: ");
     (void)snprintf(f->complaint, sizeof f->complaint, "%s", unnamed ? unnamed : error);
@@ -125,22 +162,39 @@ static void read_log(gw_ffmpeg *f)
         }
 }
 
-/* Stops short only when both streams have ended. The log is read meanwhile, or ffmpeg would block on it. */
-static gw_status receive(gw_ffmpeg *f, void *bytes, size_t wanted, size_t *size, gw_error *err)
+/* Gives the bytes of samples that wait in the pipe, or 0 once both streams have ended. The log is read meanwhile, or
+ * ffmpeg would block on it, and by the end has told of every gap among those samples. */
+static gw_status await_samples(gw_ffmpeg *f, size_t *ready, gw_error *err)
 {
-    for (*size = 0; *size < wanted && (f->samples >= 0 || f->log >= 0);) {
+    for (*ready = 0; *ready == 0 && (f->samples >= 0 || f->log >= 0);) {
         struct pollfd streams[] = {{.fd = f->log, .events = POLLIN}, {.fd = f->samples, .events = POLLIN}};
         if (poll(streams, GW_COUNT(streams), CANCEL_MILLISECONDS) <= 0 && f->cancel && f->cancel(f->user))
             return GW_FAIL(err, GW_CANCELLED, "reading was cancelled");
-        if (streams[0].revents) {
+        int bytes = 0;
+        if (streams[1].revents && ioctl(f->samples, FIONREAD, &bytes) != 0)
+            return GW_FAIL(err, GW_BAD_FILE, "cannot read from ffmpeg");
+        const int logged = poll(streams, 1, 0);
+        if (logged > 0)
             read_log(f);
-        } else if (streams[1].revents) {
-            const ssize_t more = read(f->samples, (char *)bytes + *size, wanted - *size);
-            if (more > 0)
-                *size += (size_t)more;
-            else if (more == 0 || errno != EINTR)
-                close_stream(&f->samples);
-        }
+        else if (logged == 0 && bytes > 0)
+            *ready = (size_t)bytes;
+        else if (logged == 0 && streams[1].revents)
+            close_stream(&f->samples);
+    }
+    return GW_OK;
+}
+
+/* Stops short only when both streams have ended. */
+static gw_status receive(gw_ffmpeg *f, void *bytes, size_t wanted, size_t *size, gw_error *err)
+{
+    size_t ready = 1;
+    for (*size = 0; *size < wanted && ready > 0;) {
+        GW_TRY(await_samples(f, &ready, err));
+        const ssize_t more = ready ? read(f->samples, (char *)bytes + *size, wanted - *size) : 0;
+        if (more > 0)
+            *size += (size_t)more;
+        else if (more == 0 || errno != EINTR)
+            close_stream(&f->samples);
     }
     return GW_OK;
 }
@@ -192,18 +246,70 @@ gw_status gw_ffmpeg_start(gw_ffmpeg *f, int descriptor, bool is_pipe, gw_error *
     return receive(f, annotation, annotation_size, &size, err);
 }
 
-gw_status gw_ffmpeg_read(gw_ffmpeg *f, float *frames, size_t capacity, size_t *count, gw_error *err)
+static gw_status receive_frames(gw_ffmpeg *f, float *frames, size_t wanted, size_t *count, gw_error *err)
 {
     const size_t frame_size = (size_t)f->form.channels * sizeof *frames;
     size_t size;
-    const gw_status status = receive(f, frames, capacity * frame_size, &size, err);
+    const gw_status status = receive(f, frames, wanted * frame_size, &size, err);
     *count = size / frame_size;
-    f->frames += (int64_t)*count;
     for (size_t i = 0; i < size / sizeof *frames; i++) {
         uint32_t bits;
         memcpy(&bits, frames + i, sizeof bits);
         bits = be32toh(bits);
         memcpy(frames + i, &bits, sizeof bits);
+    }
+    return status;
+}
+
+/* A damaged time must not become days of silence. */
+static void open_gap(gw_ffmpeg *f, double seconds)
+{
+    const double end = (double)f->frames / f->form.sample_rate + seconds;
+    if (end <= GW_MAX_FILLED_SECONDS && (f->form.duration < 0 || end <= f->form.duration + 1))
+        f->owed_silence += llround(seconds * f->form.sample_rate);
+    else
+        f->unfilled_seconds += seconds;
+}
+
+/* Opens the gaps that are due, and says how many of the next `wanted` frames come before another. */
+static size_t frames_before_gap(gw_ffmpeg *f, size_t wanted)
+{
+    while (f->gaps.count > 0 && f->owed_silence == 0) {
+        const double ahead = round((f->gaps.waiting[0].position - position_of(f)) * f->form.sample_rate);
+        if (ahead > 0)
+            return (size_t)fmin(ahead, (double)wanted);
+        open_gap(f, gw_gaps_take(&f->gaps));
+    }
+    return wanted;
+}
+
+/* Sound or silence, and none only at the end. A gap counts only if sound follows: ffmpeg's last time is arbitrary. */
+static gw_status read_stretch(gw_ffmpeg *f, float *frames, size_t capacity, size_t *count, gw_error *err)
+{
+    const size_t frame_size = (size_t)f->form.channels * sizeof *frames;
+    size_t ready;
+    *count = 0;
+    GW_TRY(await_samples(f, &ready, err));
+    if (ready == 0)
+        return GW_OK;
+    const size_t wanted =
+        frames_before_gap(f, (size_t)gw_min((int64_t)capacity, gw_ceil_div((int64_t)ready, (int64_t)frame_size)));
+    if (f->owed_silence == 0)
+        return receive_frames(f, frames, wanted, count, err);
+    *count = (size_t)gw_min((int64_t)capacity, f->owed_silence);
+    memset(frames, 0, *count * frame_size);
+    f->owed_silence -= (int64_t)*count;
+    f->silence += (int64_t)*count;
+    return GW_OK;
+}
+
+gw_status gw_ffmpeg_read(gw_ffmpeg *f, float *frames, size_t capacity, size_t *count, gw_error *err)
+{
+    gw_status status = GW_OK;
+    *count = 0;
+    for (size_t more = 1; status == GW_OK && more > 0 && *count < capacity; *count += more) {
+        status = read_stretch(f, frames + *count * (size_t)f->form.channels, capacity - *count, &more, err);
+        f->frames += (int64_t)more;
     }
     if (status != GW_OK || *count == capacity)
         return status;
