@@ -28,6 +28,7 @@ typedef struct records {
     /* CSV and TSV */
     cells row;
     size_t column_count; /* 0 until the header is read */
+    int doubtful_rows;   /* that may yet be the true header, if this one is a title */
     size_t columns[MOST_FIELDS];
     bool padded[MOST_FIELDS]; /* the header has spaces around the name, so the cells' are padding too */
 } records;

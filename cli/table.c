@@ -131,6 +131,10 @@ static gw_status adopt_header(records *r, gw_error *err)
         r->padded[i] = name.size > 0 && (name.text[0] == ' ' || name.text[name.size - 1] == ' ');
     }
     r->column_count = r->row.count;
+    size_t named = 0;
+    for (size_t i = 0; i < r->row.count; i++)
+        named += span_trim(cell_text(r, i)).size > 0;
+    r->doubtful_rows = named == 1 ? MOST_TITLE_ROWS : 0;
     return GW_OK;
 }
 
@@ -175,6 +179,36 @@ static gw_status read_header(records *r, bool *found, gw_error *err)
                    r->in.name, r->names[0], search.likeliest);
 }
 
+/* Several words between any delimiters, of which one is the field's name. */
+static bool looks_like_header(const records *r)
+{
+    size_t words = 0;
+    bool has_name = false;
+    for (size_t start = 0, end = 0; end <= r->in.size; end++) {
+        if (end < r->in.size && !strchr(",;\t|\"", r->in.text[end]))
+            continue;
+        const span word = span_trim((span){r->in.text + start, end - start});
+        words += word.size > 0;
+        has_name = has_name || name_resembles(word, r->names[0]);
+        start = end + 1;
+    }
+    return has_name && words > 1;
+}
+
+/* A title that is the field's name cannot be told from a header until the true one comes. */
+static void doubt_header(records *r)
+{
+    if (r->doubtful_rows == 0)
+        return;
+    r->doubtful_rows--;
+    if (!looks_like_header(r))
+        return;
+    console_warn("%s: line %lld looks like a header, but is read as a record: if the \"%s\" above it is a title, "
+                 "remove that line",
+                 r->in.name, (long long)r->in.number, r->names[0]);
+    r->doubtful_rows = 0;
+}
+
 static gw_status check_width(records *r, gw_error *err)
 {
     for (size_t i = r->column_count; i < r->row.count; i++)
@@ -216,6 +250,7 @@ gw_status table_next(records *r, bool *found, gw_error *err)
         if (!*found)
             return GW_OK;
     } while (r->column_count > 1 && lines_blank(&r->in) && !memchr(r->in.text, r->row.delimiter, r->in.size));
+    doubt_header(r);
     GW_TRY(split_row(r, r->row.delimiter == '\t' || r->column_count == 1, err));
     GW_TRY(check_width(r, err));
     if (!gw_reserve((void *)&r->scratch, &r->scratch_capacity, r->field_count * r->in.size + 1, 1))

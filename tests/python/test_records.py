@@ -149,6 +149,8 @@ def test_tables_and_objects_as_people_write_them(read, name, content, texts):
     ("name", "content", "warning", "texts"),
     [
         ("a.csv", "Title\nid,text\n1,a\n", "header is on line 2", ["a"]),
+        ("a.csv", "Text\nid,text\n1,a\n", "line 2 looks like a header", ["id,text", "1,a"]),
+        ("a.csv", 'Text,\nMay,\n"id","text"\n1,a\n', "line 3 looks like a header", ["May", "id", "1"]),
         ("a.csv", "text,n\na,1\nb\n", "fewer cells", ["a", "b"]),
         ("a.csv", "id,text\n1,a\nTotal,\n", "line 3", ["a", ""]),
         ("a.jsonl", '{"text": "a"}\n{"text": null}\n', "line 2", ["a", ""]),
