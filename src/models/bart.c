@@ -123,6 +123,7 @@ static gw_status configure(const json_object *config, gw_architecture *out, gw_e
     GW_TRY(gw_config_size(config, "decoder_layers", 12, GW_MAX_LAYERS, &out->layers, err));
     GW_TRY(gw_config_size(config, "encoder_attention_heads", 16, GW_MAX_HEADS, &out->bart.encoder_heads, err));
     GW_TRY(gw_config_size(config, "decoder_attention_heads", 16, GW_MAX_HEADS, &out->heads, err));
+    GW_TRY(gw_config_aliases(config, &out->encoder_layers, &out->width, &out->bart.encoder_heads, err));
     GW_TRY(gw_config_size(config, "encoder_ffn_dim", 4096, GW_MAX_WIDTH, &out->bart.encoder_feed_forward_width, err));
     GW_TRY(gw_config_size(config, "decoder_ffn_dim", 4096, GW_MAX_WIDTH, &out->feed_forward_width, err));
     GW_TRY(gw_config_size(config, "max_position_embeddings", 1024, GW_MAX_POSITIONS, &out->positions, err));

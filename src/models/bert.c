@@ -210,6 +210,7 @@ static gw_status read_sizes(const json_object *config, const dialect *d, gw_arch
     GW_TRY(gw_config_size(config, names->layers, d->default_layers, GW_MAX_LAYERS, &out->layers, err));
     GW_TRY(gw_config_size(config, names->width, 768, GW_MAX_WIDTH, &out->width, err));
     GW_TRY(gw_config_size(config, names->heads, 12, GW_MAX_HEADS, &out->heads, err));
+    GW_TRY(gw_config_aliases(config, &out->layers, &out->width, &out->heads, err));
     GW_TRY(gw_config_size(config, names->feed_forward_width, 3072, GW_MAX_WIDTH, &out->feed_forward_width, err));
     GW_TRY(gw_config_size(config, "max_position_embeddings", 512, GW_MAX_POSITIONS, &out->positions, err));
     GW_TRY(gw_json_get_int32(config, "vocab_size", GW_REQUIRED, 1, GW_MAX_TABLE_ROWS, &out->vocabulary_size, err));

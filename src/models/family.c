@@ -34,6 +34,13 @@ gw_status gw_config_size(const json_object *config, const char *key, int32_t usu
     return gw_json_get_int32(config, key, GW_OPTIONAL, 1, highest, out, err);
 }
 
+gw_status gw_config_aliases(const json_object *config, int32_t *layers, int32_t *width, int32_t *heads, gw_error *err)
+{
+    GW_TRY(gw_config_size(config, "num_hidden_layers", *layers, GW_MAX_LAYERS, layers, err));
+    GW_TRY(gw_config_size(config, "hidden_size", *width, GW_MAX_WIDTH, width, err));
+    return gw_config_size(config, "num_attention_heads", *heads, GW_MAX_HEADS, heads, err);
+}
+
 gw_status gw_config_epsilon(const json_object *config, const char *key, double usual, float *out, gw_error *err)
 {
     double epsilon = usual;

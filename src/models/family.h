@@ -92,6 +92,8 @@ gw_status gw_number_labels(gw_architecture *architecture, int32_t count, gw_erro
 /* A member from 1 to `highest`, or `usual` where it is absent. */
 gw_status gw_config_size(const json_object *config, const char *key, int32_t usual, int32_t highest, int32_t *out,
                          gw_error *err);
+/* In transformers, BERT's names for these sizes override a family's own. */
+gw_status gw_config_aliases(const json_object *config, int32_t *layers, int32_t *width, int32_t *heads, gw_error *err);
 gw_status gw_config_epsilon(const json_object *config, const char *key, double usual, float *out, gw_error *err);
 gw_status gw_config_divides(const char *width_key, int32_t width, const char *heads_key, int32_t heads, gw_error *err);
 

@@ -90,8 +90,10 @@ static gw_status configure(const json_object *config, gw_architecture *out, gw_e
     GW_TRY(gw_config_size(config, "n_layer", 12, GW_MAX_LAYERS, &out->layers, err));
     GW_TRY(gw_config_size(config, "n_embd", 768, GW_MAX_WIDTH, &out->width, err));
     GW_TRY(gw_config_size(config, "n_head", 12, GW_MAX_HEADS, &out->heads, err));
+    GW_TRY(gw_config_aliases(config, &out->layers, &out->width, &out->heads, err));
     GW_TRY(gw_config_size(config, "n_inner", 4 * out->width, GW_MAX_WIDTH, &out->feed_forward_width, err));
     GW_TRY(gw_config_size(config, "n_positions", 1024, GW_MAX_POSITIONS, &out->positions, err));
+    GW_TRY(gw_config_size(config, "max_position_embeddings", out->positions, GW_MAX_POSITIONS, &out->positions, err));
     GW_TRY(gw_config_divides("n_embd", out->width, "n_head", out->heads, err));
     GW_TRY(gw_config_epsilon(config, "layer_norm_epsilon", 1e-5, &out->norm_epsilon, err));
     out->max_tokens = out->positions;

@@ -203,7 +203,9 @@ static gw_status configure(const json_object *config, gw_architecture *out, gw_e
     GW_TRY(gw_config_size(config, "num_decoder_layers", out->encoder_layers, GW_MAX_LAYERS, &out->layers, err));
     GW_TRY(gw_config_size(config, "d_model", 512, GW_MAX_WIDTH, &out->width, err));
     GW_TRY(gw_config_size(config, "num_heads", 8, GW_MAX_HEADS, &out->heads, err));
+    GW_TRY(gw_config_aliases(config, &out->encoder_layers, &out->width, &out->heads, err));
     GW_TRY(gw_config_size(config, "d_kv", 64, GW_MAX_WIDTH, &out->t5.head_size, err));
+    GW_TRY(gw_config_size(config, "head_dim", out->t5.head_size, GW_MAX_WIDTH, &out->t5.head_size, err));
     GW_TRY(gw_config_size(config, "d_ff", 2048, GW_MAX_WIDTH, &out->feed_forward_width, err));
     GW_TRY(gw_config_epsilon(config, "layer_norm_epsilon", 1e-6, &out->norm_epsilon, err));
     GW_TRY(configure_feed_forward(config, out, err));

@@ -131,6 +131,8 @@ static gw_status configure(const json_object *config, gw_architecture *out, gw_e
     GW_TRY(gw_config_size(config, "decoder_layers", 4, GW_MAX_LAYERS, &out->layers, err));
     GW_TRY(gw_config_size(config, "encoder_attention_heads", 6, GW_MAX_HEADS, &speech->heads, err));
     GW_TRY(gw_config_size(config, "decoder_attention_heads", 6, GW_MAX_HEADS, &out->heads, err));
+    GW_TRY(gw_config_size(config, "num_key_value_heads", speech->heads, GW_MAX_HEADS, &speech->heads, err));
+    GW_TRY(gw_config_aliases(config, &out->encoder_layers, &out->width, &speech->heads, err));
     GW_TRY(gw_config_size(config, "encoder_ffn_dim", 1536, GW_MAX_WIDTH, &speech->feed_forward_width, err));
     GW_TRY(gw_config_size(config, "decoder_ffn_dim", 1536, GW_MAX_WIDTH, &out->feed_forward_width, err));
     GW_TRY(gw_config_size(config, "max_source_positions", 1500, GW_MAX_SPEECH_POSITIONS, &speech->frames, err));

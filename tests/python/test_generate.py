@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import random
+import shutil
 import subprocess
 
 import numpy as np
@@ -54,6 +55,23 @@ def test_logits(saved, device, name):
     for length in (1, 140):
         lists = lists_for(reference, length)
         np.testing.assert_allclose(model.logits(*lists), tiny.logits(reference, *lists), atol=5e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "aliases"),
+    [
+        ("gpt2", {"num_hidden_layers": 1, "num_attention_heads": 4}),
+        ("gpt2", {"n_embd": 64, "hidden_size": 128, "n_positions": 8, "max_position_embeddings": tiny.POSITIONS}),
+        ("t5", {"num_hidden_layers": 1, "d_kv": 8, "head_dim": 32}),
+        ("bart", {"num_attention_heads": 2}),
+    ],
+)
+def test_berts_names_override_a_configs_own(saved, tmp_path, name, aliases):
+    folder = shutil.copytree(saved(name)[0], tmp_path / name)
+    edit_json(folder / "config.json", **aliases)
+    reference = tiny.auto_class(saved(name)[1].config).from_pretrained(folder)
+    lists = lists_for(reference)
+    np.testing.assert_allclose(godwit.load(folder, "cpu").logits(*lists), tiny.logits(reference, *lists), atol=5e-4)
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=range(len(OPTIONS)))
