@@ -2,6 +2,7 @@
  * for the workers: one that is asleep, descheduled or lost in a fork holds nothing up unless it is inside a task. */
 #include "base/threads.h"
 
+#include "base/limits.h"
 #include "base/memory.h"
 
 #include <linux/futex.h>
@@ -17,7 +18,6 @@
 
 enum {
     CACHE_LINE = 64,
-    MAX_THREADS = 4096,
     SPINS_A_ROUND = 64,
     /* Spans the end of another thread's task. A yield to a busy neighbour costs a whole time slice. */
     UNYIELDING_NANOSECONDS = 50 * 1000,
@@ -175,12 +175,18 @@ static int start_workers(gw_pool *pool, int threads)
     return failure;
 }
 
+gw_status gw_check_threads(int64_t threads, gw_error *err)
+{
+    if (threads >= 0 && threads <= GW_MAX_THREADS)
+        return GW_OK;
+    return GW_FAIL(err, GW_INVALID, "threads is %lld, and must be from 1 to %d, or 0 for the default",
+                   (long long)threads, GW_MAX_THREADS);
+}
+
 gw_status gw_pool_create(int threads, gw_pool **out, gw_error *err)
 {
     *out = NULL;
-    if (threads < 0 || threads > MAX_THREADS)
-        return GW_FAIL(err, GW_INVALID, "threads is %d; it must be from 1 to %d, or 0 for the default", threads,
-                       MAX_THREADS);
+    GW_TRY(gw_check_threads(threads, err));
     if (threads == 0)
         threads = gw_default_threads();
     gw_pool *pool = gw_alloc_aligned(sizeof *pool + (size_t)(threads - 1) * sizeof(worker));

@@ -13,6 +13,8 @@ int gw_default_threads(void);
 /* The control groups' quota in processors, rounded up, or INT_MAX. The paths are /proc/self/cgroup, /sys/fs/cgroup. */
 int gw_quota_processors(const char *membership, const char *mount);
 
+gw_status gw_check_threads(int64_t threads, gw_error *err);
+
 /* `threads` counts the calling thread; 0 asks for the default. */
 gw_status gw_pool_create(int threads, gw_pool **out, gw_error *err);
 void gw_pool_destroy(gw_pool *pool);

@@ -22,12 +22,6 @@ double gw_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-gw_status gw_stream_time(const gw_stream *stream, gw_recording *recording, float *microseconds, gw_error *err)
-{
-    enum { ROUNDS = 15 };
-    return gw_stream_time_in_turn(stream, &recording, 1, ROUNDS, microseconds, err);
-}
-
 typedef struct entry {
     gw_entrant_fn enqueue;
     void *context;

@@ -12,9 +12,6 @@ enum { GW_MOST_TIMED_REPLAYS = 128, GW_MOST_ENTRANTS = 16 };
 gw_status gw_stream_time_in_turn(const gw_stream *stream, gw_recording *const *recordings, int count, int rounds,
                                  float *microseconds, gw_error *err);
 
-/* The same for one recording, over 15 rounds. */
-gw_status gw_stream_time(const gw_stream *stream, gw_recording *recording, float *microseconds, gw_error *err);
-
 /* The median time of what `enqueue` launches for each entrant, on either kind of device. They take turns. */
 typedef gw_status (*gw_entrant_fn)(void *context, int entrant, gw_error *err);
 gw_status gw_time_entrants(const gw_stream *stream, gw_entrant_fn enqueue, void *context, int count, int rounds,

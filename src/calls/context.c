@@ -3,10 +3,6 @@
 #include "base/memory.h"
 #include "calls/tactic_file.h"
 
-#include <inttypes.h>
-
-enum { MAX_THREADS = 1024 };
-
 static const gw_context_desc default_desc = {.size = sizeof default_desc, .device = "auto"};
 
 void gw_context_desc_init(gw_context_desc *desc, size_t size)
@@ -16,9 +12,7 @@ void gw_context_desc_init(gw_context_desc *desc, size_t size)
 
 static gw_status set_up(gw_context *context, const gw_context_desc *desc, gw_error *err)
 {
-    if (desc->threads < 0 || desc->threads > MAX_THREADS)
-        return GW_FAIL(err, GW_INVALID, "threads is %" PRId64 ", and must be from 1 to %d, or 0 for the default",
-                       desc->threads, MAX_THREADS);
+    GW_TRY(gw_check_threads(desc->threads, err));
     context->warning = desc->warning;
     context->user = desc->user;
     context->tactic_file = desc->tactic_file ? gw_strdup(desc->tactic_file) : NULL;

@@ -10,8 +10,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MAX_THREADS = 1024 };
-
 static const gw_model_desc default_desc = {.size = sizeof default_desc, .device = "auto"};
 
 void gw_model_desc_init(gw_model_desc *desc, size_t size)
@@ -21,9 +19,7 @@ void gw_model_desc_init(gw_model_desc *desc, size_t size)
 
 static gw_status choose_device(gw_model *model, const gw_model_desc *desc, gw_error *err)
 {
-    if (desc->threads < 0 || desc->threads > MAX_THREADS)
-        return GW_FAIL(err, GW_INVALID, "threads is %d, and must be from 1 to %d, or 0 for the default", desc->threads,
-                       MAX_THREADS);
+    GW_TRY(gw_check_threads(desc->threads, err));
     if ((int)desc->dtype < GW_DTYPE_AUTO || desc->dtype > GW_E4M3)
         return GW_FAIL(err, GW_INVALID, "dtype is %d, which is no gw_dtype", (int)desc->dtype);
     GW_TRY(gw_device_find(desc->device ? desc->device : "auto", desc->warning, desc->user, &model->device, err));

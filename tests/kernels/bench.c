@@ -79,8 +79,9 @@ static gw_status time_on_gpu(bench *b, double rough, double *microseconds, gw_er
     b->calls = gw_round_up(b->calls, gw_max(b->trial.copies, 1));
     gw_recording *recording;
     GW_TRY(gw_stream_record(b->trial.stream, launch_all, b, &recording, err));
+    enum { REPLAYS = 15 };
     float replay = 0;
-    gw_status status = gw_stream_time(b->trial.stream, recording, &replay, err);
+    gw_status status = gw_stream_time_in_turn(b->trial.stream, &recording, 1, REPLAYS, &replay, err);
     gw_recording_destroy(recording);
     *microseconds = replay / (double)b->calls;
     return status;
