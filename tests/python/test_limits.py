@@ -108,7 +108,7 @@ def test_shards(refusal, folder):
         ({"max_position_embeddings": 2**31}, 2**20),
         ({"vocab_size": 2**28 + 1}, 2**28),
         ({"num_labels": 2**30}, 2**20),
-        ({"model_type": "t5", "num_heads": 1024, "relative_attention_max_distance": 2**16}, 2**20),
+        ({"model_type": "t5", "num_attention_heads": 1024, "relative_attention_max_distance": 2**16}, 2**20),
         ({"model_type": "whisper", "d_model": 2**20, "decoder_attention_heads": 2**20, "decoder_layers": 1024}, 1024),
     ],
     ids=str,
