@@ -134,7 +134,7 @@ static gw_status adopt_header(records *r, gw_error *err)
     size_t named = 0;
     for (size_t i = 0; i < r->row.count; i++)
         named += span_trim(cell_text(r, i)).size > 0;
-    r->doubtful_rows = named == 1 ? MOST_TITLE_ROWS : 0;
+    r->doubtful_rows = named == 1 && r->columns[0] == 0 ? MOST_TITLE_ROWS : 0;
     return GW_OK;
 }
 
@@ -179,20 +179,23 @@ static gw_status read_header(records *r, bool *found, gw_error *err)
                    r->in.name, r->names[0], search.likeliest);
 }
 
-/* Several words between any delimiters, of which one is the field's name. */
+/* Several cells, of which one is the field's name. In prose a space would follow the delimiter. */
 static bool looks_like_header(const records *r)
 {
-    size_t words = 0;
-    bool has_name = false;
+    const char *delimiters = r->format == INPUT_TSV ? "\t" : ",;\t|", *line = r->in.text;
+    size_t filled = 0;
+    bool has_name = false, in_quotes = false;
     for (size_t start = 0, end = 0; end <= r->in.size; end++) {
-        if (end < r->in.size && !strchr(",;\t|\"", r->in.text[end]))
+        in_quotes = end < r->in.size && in_quotes != (line[end] == '"');
+        if (end < r->in.size && (in_quotes || !strchr(delimiters, line[end])))
             continue;
-        const span word = span_trim((span){r->in.text + start, end - start});
-        words += word.size > 0;
-        has_name = has_name || name_resembles(word, r->names[0]);
+        const size_t quote = end - start >= 2 && line[start] == '"';
+        const span text = {line + start + quote, end - start - 2 * quote};
+        filled += text.size > 0;
+        has_name = has_name || (text.size > 0 && text.text[0] != ' ' && name_resembles(text, r->names[0]));
         start = end + 1;
     }
-    return has_name && words > 1;
+    return has_name && filled > 1;
 }
 
 /* A title that is the field's name cannot be told from a header until the true one comes. */
