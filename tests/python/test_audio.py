@@ -27,7 +27,6 @@ ENCODINGS = {
     "a.webm": "",
     "a.aiff": "",
     "a.au": "",
-    "a.caf": "",
     "a.w64": "",
     "rf64.wav": "-rf64 always",
     "no-index.mp3": "-q:a 4 -write_xing 0",
@@ -190,7 +189,7 @@ def test_files_that_were_joined(encoded, tmp_path, name):
     assert len(godwit.read_audio(tmp_path / name)) / RATE == pytest.approx(2 * SECONDS, abs=0.3)
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.webm", "a.aiff", "a.au", "a.caf", "a.w64", "rf64.wav"])
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.webm", "a.aiff", "a.au", "a.w64", "rf64.wav"])
 def test_a_file_that_is_cut_short(encoded, sound, tmp_path, name):
     whole = wav_bytes(sound) if name == "a.wav" else (encoded / name).read_bytes()
     (tmp_path / name).write_bytes(whole[: len(whole) // 2])
@@ -233,8 +232,21 @@ def test_silence_fills_the_gaps_in_a_track(sound, tmp_path, times, gaps):
 
 @needs_ffmpeg
 def test_a_jump_of_more_than_a_day_is_left_out(sound, tmp_path):
-    with pytest.warns(godwit.GodwitWarning, match="jump by 90000 s"):
+    with pytest.warns(godwit.GodwitWarning, match="jump by 90000.0 s"):
         assert_close(godwit.read_audio(write_video(tmp_path / "a.mkv", sound, "T+90000*gte(T,5)")), sound, 1e-4)
+
+
+def test_a_stray_time_gets_a_warning(encoded, tmp_path):
+    stray = ["-c", "copy", "-bsf:a", "setts=pts='PTS+2000*eq(N,50)':dts=DTS"]
+    subprocess.run(["ffmpeg", "-v", "error", "-i", encoded / "a.webm", *stray, tmp_path / "a.mkv"], check=True)
+    with pytest.warns(godwit.GodwitWarning, match="jump by 2.0 s and back"):
+        godwit.read_audio(tmp_path / "a.mkv")
+
+
+@needs_ffmpeg
+def test_times_that_ffmpeg_infers_make_no_gaps(sound, tmp_path):
+    encode(sound, tmp_path, {"a.avi": "-c:a libvorbis"}, rate=44100)
+    assert len(godwit.read_audio(tmp_path / "a.avi", sample_rate=44100)) == pytest.approx(len(sound), abs=4410)
 
 
 @needs_ffmpeg

@@ -52,13 +52,8 @@ static bool is_wav(const gw_audio_decoder *d)
 
 static gw_status start_ffmpeg(gw_audio_decoder *d, gw_error *err)
 {
-    /* To go on from libsndfile, it must count frames as libsndfile does. */
-    const bool takes_over = d->form.channels > 0;
-    d->ffmpeg = (gw_ffmpeg){.form = d->form,
-                            .overruns_wav = takes_over && is_wav(d),
-                            .fills_gaps = !takes_over,
-                            .cancel = d->cancel,
-                            .user = d->user};
+    d->ffmpeg = (gw_ffmpeg){
+        .form = d->form, .cancel = d->cancel, .user = d->user, .overruns_wav = d->form.channels && is_wav(d)};
     if (!d->is_pipe)
         (void)lseek(d->descriptor, 0, SEEK_SET);
     const gw_status status = gw_ffmpeg_start(&d->ffmpeg, d->descriptor, d->is_pipe, err);
@@ -195,13 +190,12 @@ static void check_sndfile_end(gw_audio_decoder *d)
 static void check_ffmpeg_end(gw_audio_decoder *d)
 {
     const gw_ffmpeg *f = &d->ffmpeg;
-    if (f->complaint[0] || f->met_broken_packet)
-        gw_error_set(&d->damage, "is damaged or cut short, so some sound may be missing (ffmpeg: %s)",
-                     f->complaint[0] ? f->complaint : "a packet is corrupt");
-    else if (f->unfilled_seconds > 0)
+    if (f->complaint[0])
+        gw_error_set(&d->damage, "is damaged or cut short, so some sound may be missing (ffmpeg: %s)", f->complaint);
+    else if (f->doubtful_seconds > 0)
         gw_error_set(&d->damage,
-                     "has times that jump by %.0f s, past its end or past %d hours: later cues leave that out",
-                     f->unfilled_seconds, GW_MAX_FILLED_SECONDS / 3600);
+                     "has times that jump by %.1f s and back, past its end or past %d hours: later cues may be off",
+                     f->doubtful_seconds, GW_MAX_FILLED_SECONDS / 3600);
     else
         check_for_second_file(d);
 }

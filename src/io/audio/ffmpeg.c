@@ -114,27 +114,29 @@ static bool parse_number(const char *text, double *number)
     return *end == '\0';
 }
 
-/* The seconds of decoded sound that have been given. */
-static double position_of(const gw_ffmpeg *f)
+/* Those that stamp each packet. In the others ffmpeg infers the times, and can be wrong. */
+static bool keeps_times(const char *format)
 {
-    return f->frames ? (double)(f->frames - f->silence) / f->form.sample_rate : 0;
+    static const char *const names[] = {"matroska,", "mov,", "flv,", "live_flv,", "asf,", "mpegts,", "mpeg,"};
+    for (size_t i = 0; i < GW_COUNT(names); i++)
+        if (strstr(format, names[i]) == format)
+            return true;
+    return false;
 }
 
-static void note_warning(gw_ffmpeg *f, const char *text)
+static void note_times(gw_ffmpeg *f)
 {
+    static const char input[] = "[info] Input #0, ", warning[] = "[warning] ";
     double number;
-    if (f->fills_gaps && parse_number(text, &number))
-        gw_gaps_note(&f->gaps, number, position_of(f));
-    /* A WAV file of unknown length ends in such a packet. */
-    if (strstr(text, "Packet corrupt") == text && !f->reads_pipe && !f->overruns_wav)
-        f->met_broken_packet = true;
+    if (strstr(f->line, input) == f->line)
+        f->fills_gaps = keeps_times(f->line + strlen(input));
+    else if (f->fills_gaps && strstr(f->line, warning) == f->line && parse_number(f->line + strlen(warning), &number))
+        gw_gaps_note(&f->gaps, number);
 }
 
 static void note_line(gw_ffmpeg *f)
 {
-    const char *warning = after(f->line, "[warning] ");
-    if (warning && !strstr(f->line, "[info] "))
-        note_warning(f, warning);
+    note_times(f);
     const char *duration = after(f->line, "[info]   Duration: "), *error = after(f->line, "[error] ");
     if (duration && f->form.duration < 0)
         f->form.duration = seconds_of(duration);
@@ -261,21 +263,23 @@ static gw_status receive_frames(gw_ffmpeg *f, float *frames, size_t wanted, size
     return status;
 }
 
-/* A damaged time must not become days of silence. */
+/* A damaged time must not become days of silence. A stream's stated duration may be its first fragment's, or 0. */
 static void open_gap(gw_ffmpeg *f, double seconds)
 {
     const double end = (double)f->frames / f->form.sample_rate + seconds;
-    if (end <= GW_MAX_FILLED_SECONDS && (f->form.duration < 0 || end <= f->form.duration + 1))
+    const bool is_past_end = !f->reads_pipe && f->form.duration > 0 && end > f->form.duration + 1;
+    if (seconds > 0 && end <= GW_MAX_FILLED_SECONDS && !is_past_end)
         f->owed_silence += llround(seconds * f->form.sample_rate);
     else
-        f->unfilled_seconds += seconds;
+        f->doubtful_seconds += fabs(seconds);
 }
 
 /* Opens the gaps that are due, and says how many of the next `wanted` frames come before another. */
 static size_t frames_before_gap(gw_ffmpeg *f, size_t wanted)
 {
     while (f->gaps.count > 0 && f->owed_silence == 0) {
-        const double ahead = round((f->gaps.waiting[0].position - position_of(f)) * f->form.sample_rate);
+        const double ahead =
+            round(f->gaps.waiting[0].position * f->form.sample_rate) - (double)(f->frames - f->silence);
         if (ahead > 0)
             return (size_t)fmin(ahead, (double)wanted);
         open_gap(f, gw_gaps_take(&f->gaps));

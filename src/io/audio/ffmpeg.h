@@ -12,7 +12,6 @@
 typedef struct gw_ffmpeg {
     gw_audio_info form; /* a rate and a channel count that are set before the start are imposed on the audio */
     bool overruns_wav;  /* the file is WAV, and its samples go on past the length in its header */
-    bool fills_gaps;
     gw_cancel_fn cancel;
     void *user;
 
@@ -21,10 +20,10 @@ typedef struct gw_ffmpeg {
     bool started, reads_pipe;
     int64_t frames;                /* given so far */
     int64_t silence, owed_silence; /* those of them that filled gaps, and those yet to come in this gap */
+    bool fills_gaps;
     gw_gaps gaps;
-    double unfilled_seconds; /* of gaps too long to believe */
-    bool met_broken_packet;
-    char line[256]; /* of the log, as far as it has come */
+    double doubtful_seconds; /* of jumps that cannot be right */
+    char line[256];          /* of the log, as far as it has come */
     size_t line_size;
     char complaint[256]; /* the first error in the log */
 } gw_ffmpeg;

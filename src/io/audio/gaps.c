@@ -6,6 +6,7 @@
 
 /* Codecs' own delays are shorter. */
 static const double SHORTEST_GAP = 0.2;
+static const double LONGEST_STRAY = 1;
 
 static void add_gap(gw_gaps *gaps, gw_gap gap)
 {
@@ -15,21 +16,24 @@ static void add_gap(gw_gaps *gaps, gw_gap gap)
         gaps->waiting[gaps->count - 1].length += gap.length;
 }
 
-void gw_gaps_note(gw_gaps *gaps, double number, double position)
+void gw_gaps_note(gw_gaps *gaps, double number)
 {
     gaps->awaits_time = !gaps->awaits_time;
     if (gaps->awaits_time) {
-        gaps->heard = number;
+        /* ffmpeg builds its filters anew where the rate or the channels change. */
+        gaps->has_lost_count = gaps->has_lost_count || (number == 0 && gaps->has_begun);
+        gaps->has_begun = true;
+        gaps->position = number;
         return;
     }
-    const double lag = number - gaps->heard;
-    /* ffmpeg builds its filters anew where the rate or the channels change. */
-    if (gaps->heard == 0 && gaps->has_begun)
-        gaps->origin = position;
-    else if (lag - gaps->lag > SHORTEST_GAP)
-        add_gap(gaps, (gw_gap){gaps->origin + gaps->heard, lag - gaps->lag});
-    gaps->lag = lag;
-    gaps->has_begun = true;
+    const double jump = number - gaps->position - gaps->lag;
+    gaps->lag += jump;
+    if (gaps->has_lost_count)
+        return;
+    if (jump > SHORTEST_GAP)
+        gaps->stray_until = gaps->position + LONGEST_STRAY;
+    if (jump > SHORTEST_GAP || (jump < -SHORTEST_GAP && gaps->position < gaps->stray_until))
+        add_gap(gaps, (gw_gap){gaps->position, jump});
 }
 
 double gw_gaps_take(gw_gaps *gaps)
