@@ -1,5 +1,5 @@
 godwit_layer(base
-  SOURCES memory.c processors.c status.c tensor.c threads.c
+  SOURCES memory.c number.c processors.c status.c tensor.c threads.c
   USES Threads::Threads m)
 
 target_sources(godwit_base PRIVATE device.c device_stream.c gpu_kinds.c timing.c)

@@ -1,11 +1,10 @@
 #include "ops/tactics.h"
 
 #include "base/memory.h"
+#include "base/number.h"
 #include "ops/attention.h"
 
-#include <ctype.h>
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -134,20 +133,6 @@ void gw_kernel_set(const gw_device *device, char name[GW_KERNEL_SET_BYTES])
     (void)snprintf(name, GW_KERNEL_SET_BYTES, "%s-%08" PRIx32, GW_VERSION, hash);
 }
 
-/* With a decimal point, whatever locale the program has set. NaN unless the whole text is a number. */
-static double number_in(const char *text)
-{
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-    char *end = NULL;
-    const double number = plain ? strtod_l(text, &end, plain) : strtod(text, &end);
-    if (plain)
-        freelocale(plain);
-    const bool found = end != text;
-    while (isspace((unsigned char)*end))
-        end++;
-    return found && !*end ? number : NAN;
-}
-
 static gw_status read_ratio(const char *ours, const char *tensorrt_llms, float *ratio, gw_error *err)
 {
     const char *name = ours, *text = getenv(name);
@@ -156,7 +141,7 @@ static gw_status read_ratio(const char *ours, const char *tensorrt_llms, float *
     *ratio = GW_RATIO_AUTO;
     if (!text || !*text)
         return GW_OK;
-    const double number = number_in(text);
+    const double number = gw_number_in(text);
     if (!isfinite(number) || number > 1)
         return GW_FAIL(err, GW_INVALID, "%s is \"%.64s\", but must be a number of at most 1", name, text);
     *ratio = number < 0 ? -1 : (float)fabs(number);

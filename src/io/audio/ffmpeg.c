@@ -3,6 +3,7 @@
 #include "io/audio/ffmpeg.h"
 
 #include "base/limits.h"
+#include "base/number.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -100,20 +101,6 @@ static double seconds_of(const char *text)
     return seconds;
 }
 
-/* The whole text, as "%f" prints it. strtod() would want the comma of the caller's locale. */
-static bool parse_number(const char *text, double *number)
-{
-    const bool negative = *text == '-';
-    char *point, *end;
-    const double whole = (double)strtoull(text + negative, &point, 10);
-    if (*point != '.') {
-        *number = NAN;
-        return strcmp(text + negative, "nan") == 0;
-    }
-    *number = (negative ? -1 : 1) * (whole + 1e-6 * (double)strtoull(point + 1, &end, 10));
-    return *end == '\0';
-}
-
 /* Those that stamp each packet. In the others ffmpeg infers the times, and can be wrong. */
 static bool keeps_times(const char *format)
 {
@@ -127,10 +114,14 @@ static bool keeps_times(const char *format)
 static void note_times(gw_ffmpeg *f)
 {
     static const char input[] = "[info] Input #0, ", warning[] = "[warning] ";
-    double number;
     if (strstr(f->line, input) == f->line)
         f->fills_gaps = keeps_times(f->line + strlen(input));
-    else if (f->fills_gaps && strstr(f->line, warning) == f->line && parse_number(f->line + strlen(warning), &number))
+    if (!f->fills_gaps || strstr(f->line, warning) != f->line)
+        return;
+    /* A frame without a time logs "nan", which completes its pair. */
+    const char *text = f->line + strlen(warning);
+    const double number = gw_number_in(text);
+    if (!isnan(number) || strcmp(text + (*text == '-'), "nan") == 0)
         gw_gaps_note(&f->gaps, number);
 }
 
