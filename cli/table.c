@@ -117,6 +117,14 @@ static gw_status try_header(records *r, header_search *search, bool *is_header, 
     return *is_header ? split_row(r, true, err) : GW_OK;
 }
 
+static size_t filled_cells(const records *r)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < r->row.count; i++)
+        count += span_trim(cell_text(r, i)).size > 0;
+    return count;
+}
+
 static gw_status adopt_header(records *r, gw_error *err)
 {
     for (size_t i = 0; i < r->field_count; i++) {
@@ -131,10 +139,7 @@ static gw_status adopt_header(records *r, gw_error *err)
         r->padded[i] = name.size > 0 && (name.text[0] == ' ' || name.text[name.size - 1] == ' ');
     }
     r->column_count = r->row.count;
-    size_t named = 0;
-    for (size_t i = 0; i < r->row.count; i++)
-        named += span_trim(cell_text(r, i)).size > 0;
-    r->doubtful_rows = named == 1 && r->columns[0] == 0 ? MOST_TITLE_ROWS : 0;
+    r->doubtful_rows = filled_cells(r) == 1 && r->columns[0] == 0 ? MOST_TITLE_ROWS : 0;
     return GW_OK;
 }
 
@@ -180,22 +185,18 @@ static gw_status read_header(records *r, bool *found, gw_error *err)
 }
 
 /* Several cells, of which one is the field's name. In prose a space would follow the delimiter. */
-static bool looks_like_header(const records *r)
+static bool looks_like_header(records *r)
 {
-    const char *delimiters = r->format == INPUT_TSV ? "\t" : ",;\t|", *line = r->in.text;
-    size_t filled = 0;
-    bool has_name = false, in_quotes = false;
-    for (size_t start = 0, end = 0; end <= r->in.size; end++) {
-        in_quotes = end < r->in.size && in_quotes != (line[end] == '"');
-        if (end < r->in.size && (in_quotes || !strchr(delimiters, line[end])))
-            continue;
-        const size_t quote = end - start >= 2 && line[start] == '"';
-        const span text = {line + start + quote, end - start - 2 * quote};
-        filled += text.size > 0;
-        has_name = has_name || (text.size > 0 && text.text[0] != ' ' && name_resembles(text, r->names[0]));
-        start = end + 1;
+    const char own = r->row.delimiter;
+    bool found = false;
+    for (const char *delimiter = r->format == INPUT_TSV ? "\t" : ",;\t|"; *delimiter && !found; delimiter++) {
+        size_t column;
+        r->row.delimiter = *delimiter;
+        found = cells_split(&r->row, r->in.text, r->in.size, true) == SPLIT_DONE && filled_cells(r) > 1 &&
+                find_column(r, r->names[0], &column) > 0 && cell_text(r, column).text[0] != ' ';
     }
-    return has_name && filled > 1;
+    r->row.delimiter = own;
+    return found;
 }
 
 /* A title that is the field's name cannot be told from a header until the true one comes. */
