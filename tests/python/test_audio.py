@@ -250,10 +250,12 @@ def test_times_that_ffmpeg_infers_make_no_gaps(sound, tmp_path):
 
 
 @needs_ffmpeg
-def test_a_change_of_channels_is_no_gap(sound, tmp_path):
-    encode(sound, tmp_path, {"mono.aac": "", "stereo.aac": "-ac 2"})
-    (tmp_path / "a.aac").write_bytes((tmp_path / "mono.aac").read_bytes() + (tmp_path / "stereo.aac").read_bytes())
-    assert len(godwit.read_audio(tmp_path / "a.aac")) / RATE == pytest.approx(2 * SECONDS, abs=0.3)
+@pytest.mark.parametrize("container", ["aac", "ts"])
+def test_a_change_of_channels_is_no_gap(sound, tmp_path, container):
+    parts = {f"mono.{container}": "-c:a aac", f"stereo.{container}": f"-c:a aac -ac 2 -output_ts_offset {SECONDS}"}
+    encode(sound, tmp_path, parts)
+    (tmp_path / "joined").write_bytes(b"".join((tmp_path / name).read_bytes() for name in parts))
+    assert len(godwit.read_audio(tmp_path / "joined")) / RATE == pytest.approx(2 * SECONDS, abs=0.3)
 
 
 def test_sound_after_damage_survives(encoded, sound, tmp_path):
