@@ -47,7 +47,7 @@ enum {
     GW_MAX_CHANNELS = 1024,
     GW_MIN_SAMPLE_RATE = 1000, /* below it, a small file becomes days of samples */
     GW_MAX_SAMPLE_RATE = 10000000,
-    GW_MAX_FILLED_SECONDS = 24 * 3600, /* no gap in a track that ends later is filled with silence */
+    GW_MAX_FILLED_SECONDS = 24 * 3600, /* a track's gap is filled with silence only if it ends by then */
 
     /* A request. */
     GW_MAX_THREADS = 1024,

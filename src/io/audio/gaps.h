@@ -9,7 +9,7 @@
  * aresample could fill gaps itself, but holds each in memory whole, and drops the sound after a jump back. */
 #define GW_GAP_FILTER "asetpts='if(not(N)+gt(abs(T-N/SR-ld(0)),0.25),st(0,T-N/SR);print(N/SR,24);print(T,24));N/SR/TB'"
 
-/* In seconds. A position counts the decoded sound alone. A negative length takes back the gap just before it. */
+/* In seconds. A position counts the decoded sound alone. A negative length casts doubt on the gap before it. */
 typedef struct gw_gap {
     double position, length;
 } gw_gap;
